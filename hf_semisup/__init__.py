@@ -1,0 +1,26 @@
+"""Train translation models with text that nobody has translated."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hf_semisup.config import SemiSupervisedConfig
+    from hf_semisup.errors import InputError
+    from hf_semisup.models.pair import TranslationPair
+    from hf_semisup.trainer import SemiSupervisedTrainer
+
+__all__ = ["InputError", "SemiSupervisedConfig", "SemiSupervisedTrainer", "TranslationPair"]
+
+_HOMES = {
+    "InputError": "errors",
+    "SemiSupervisedConfig": "config",
+    "SemiSupervisedTrainer": "trainer",
+    "TranslationPair": "models.pair",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that commands which need no model do not wait for torch.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Read, check, filter, stream and batch text. Knows no model."""

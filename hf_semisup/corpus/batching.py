@@ -1,0 +1,139 @@
+"""Batches of sentences of similar length."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Generic, TypeVar
+
+from hf_semisup.errors import InputError
+
+Item = TypeVar("Item")
+
+_BATCHES_SORTED_TOGETHER = 32
+_USUAL_SENTENCE_TOKENS = 16
+
+
+def within_budget(items: Iterable[Item], cost: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
+    """Consecutive runs that cost at most `budget`. An item that costs more stands alone."""
+    run: list[Item] = []
+    spent = 0
+    for item in items:
+        price = cost(item)
+        if run and spent + price > budget:
+            yield run
+            run, spent = [], 0
+        run.append(item)
+        spent += price
+    if run:
+        yield run
+
+
+@dataclass(frozen=True)
+class BatchSize:
+    """What one optimiser step takes from a corpus, over all ranks: so many sentences, or so many tokens."""
+
+    count: int
+    in_tokens: bool = False
+
+    def cut(self, indices: Iterable[int], lengths: Sequence[int]) -> list[list[int]]:
+        return list(within_budget(indices, lengths.__getitem__ if self.in_tokens else lambda _: 1, self.count))
+
+
+def epoch_batches(lengths: Sequence[int], size: BatchSize, strategy: str, seed: str) -> list[list[int]]:
+    """One pass over a corpus, as indices. `strategy` is a value of `train_sampling_strategy`."""
+    generator = random.Random(seed)
+    order = list(range(len(lengths)))
+    if strategy != "sequential":
+        generator.shuffle(order)
+    if strategy != "group_by_length":
+        return size.cut(order, lengths)
+    batches = size.cut(sorted(order, key=lengths.__getitem__), lengths)
+    generator.shuffle(batches)
+    return batches
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a stream stands: the start of the lines that were sorted together, and the batches taken from them."""
+
+    epoch: int = 0
+    line: int = 0
+    batches: int = 0
+
+
+class EndlessBatches(Generic[Item]):
+    """Batches from pass after pass over a corpus. Every rank draws the same ones, and takes its share of each.
+
+    `one_pass` gives the corpus in the order of a seed, `keeps` filters it, and `measure` gives token counts.
+    """
+
+    def __init__(
+        self,
+        one_pass: Callable[[str], Iterable[Item]],
+        keeps: Callable[[Item], bool],
+        measure: Callable[[list[Item]], list[int]],
+        max_tokens: int,
+        size: BatchSize,
+        seed: str,
+        name: str,
+        position: Position,
+    ) -> None:
+        self._one_pass, self._keeps, self._measure, self._max_tokens = one_pass, keeps, measure, max_tokens
+        self._size, self._seed, self._name = size, seed, name
+        self.position = position
+        self.too_long = 0
+        self._batches = self._draw()
+
+    def __next__(self) -> list[Item]:
+        return next(self._batches)
+
+    def _lines(self) -> Iterator[tuple[Item | None, int, int]]:
+        """Each kept line with the place after it, and None at the end of each pass."""
+        start = self.position
+        for epoch in count(start.epoch):
+            for number, item in enumerate(self._one_pass(f"{self._seed}/{epoch}"), 1):
+                if (epoch > start.epoch or number > start.line) and self._keeps(item):
+                    yield item, epoch, number
+            yield None, epoch + 1, 0
+
+    def _pool(self, lines: Iterator[tuple[Item | None, int, int]]) -> tuple[list[Item], list[int], Position]:
+        """The next lines to sort together. It ends with the pass, so that a small corpus is not sorted with itself."""
+        unit = max(self._size.count // _USUAL_SENTENCE_TOKENS, 1) if self._size.in_tokens else self._size.count
+        wanted = unit * _BATCHES_SORTED_TOGETHER
+        items: list[Item] = []
+        lengths: list[int] = []
+        unmeasured: list[Item] = []
+        barren_passes = 0
+        while len(items) < wanted:
+            item, epoch, number = next(lines)
+            if item is not None:
+                unmeasured.append(item)
+            if unmeasured and (item is None or len(items) + len(unmeasured) == wanted):
+                for candidate, length in zip(unmeasured, self._measure(unmeasured), strict=True):
+                    if length > self._max_tokens:
+                        self.too_long += 1
+                        continue
+                    items.append(candidate)
+                    lengths.append(length)
+                    barren_passes = 0
+                unmeasured = []
+            if item is None:
+                barren_passes += 1
+                if barren_passes > 2:
+                    raise InputError(
+                        f"No line of {self._name} passes the filters and has at most {self._max_tokens} tokens."
+                    )
+                if items:
+                    wanted = len(items) if self._size.in_tokens else len(items) + -len(items) % unit
+        return items, lengths, Position(epoch, number)
+
+    def _draw(self) -> Iterator[list[Item]]:
+        lines = self._lines()
+        while True:
+            items, lengths, following = self._pool(lines)
+            seed = f"{self._seed}/{self.position.epoch}/{self.position.line}"
+            for batch in epoch_batches(lengths, self._size, "group_by_length", seed)[self.position.batches :]:
+                self.position = replace(self.position, batches=self.position.batches + 1)
+                yield [items[index] for index in batch]
+            self.position = following

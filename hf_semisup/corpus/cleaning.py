@@ -1,0 +1,125 @@
+"""What training keeps and drops, and why."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Generic, TypeVar
+
+import regex
+
+from hf_semisup.corpus.parallel import HeldOutSet, Pair
+from hf_semisup.errors import InputError
+
+MAX_SENTENCE_CHARACTERS = 2_000
+MAX_LENGTH_RATIO = 4.0
+
+Item = TypeVar("Item")
+Rules = Mapping[str, Callable[[Item], bool]]
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(rf"[{_UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+", regex.VERSION1)
+_NOT_WORDING = regex.compile(r"[\p{P}\s]+")
+
+
+def words(text: str) -> list[str]:
+    """Runs of letters and digits, in lower case. In scripts written without spaces, each character is a word."""
+    return _WORD.findall(text.casefold())
+
+
+def wording(text: str) -> str:
+    """What is left of a sentence without its case, spacing and punctuation."""
+    return _NOT_WORDING.sub("", text.casefold()) or text
+
+
+def oov_ratio(text: str, vocabulary: set[str]) -> float:
+    """The share of a sentence's words that the vocabulary lacks."""
+    found = words(text)
+    return sum(word not in vocabulary for word in found) / max(len(found), 1)
+
+
+def vocabulary_of(sentences: Iterable[str]) -> set[str]:
+    return {word for sentence in sentences for word in words(sentence)}
+
+
+def held_out_wordings(sets: Iterable[HeldOutSet]) -> set[str]:
+    return {wording(text) for held_out in sets for text in held_out.sentences()}
+
+
+@dataclass
+class Tally:
+    """How many lines of one corpus were kept, and how many dropped for each reason."""
+
+    kept: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+
+    def __str__(self) -> str:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.most_common())
+        return f"{self.kept:,} kept" + (f"; dropped {reasons}" if reasons else "")
+
+    def require_some(self, name: str) -> None:
+        if not self.kept:
+            raise InputError(f"Nothing is left of {name} to train on: {self if self.dropped else 'it is empty'}.")
+
+
+@dataclass
+class Sieve(Generic[Item]):
+    """Drops an item for the first rule that it breaks, and counts."""
+
+    rules: Rules[Item]
+    tally: Tally = field(default_factory=Tally)
+
+    def keeps(self, item: Item) -> bool:
+        for reason, breaks in self.rules.items():
+            if breaks(item):
+                self.tally.dropped[reason] += 1
+                return False
+        self.tally.kept += 1
+        return True
+
+
+def sentence_rules(held_out: set[str], vocabulary: set[str], max_oov_ratio: float | None) -> Rules[str]:
+    rules: dict[str, Callable[[str], bool]] = {
+        "blank": lambda text: not text,
+        "too long": lambda text: len(text) > MAX_SENTENCE_CHARACTERS,
+    }
+    if held_out:
+        rules["found in dev or test"] = lambda text: wording(text) in held_out
+    if max_oov_ratio is not None:
+        rules["over the OOV ratio"] = lambda text: oov_ratio(text, vocabulary) > max_oov_ratio
+    return rules
+
+
+def pair_rules(held_out: set[str]) -> Rules[Pair]:
+    """The rules that no training text may break."""
+
+    def on_either_side(breaks: Callable[[str], bool]) -> Callable[[Pair], bool]:
+        return lambda pair: breaks(pair[0]) or breaks(pair[1])
+
+    return {reason: on_either_side(breaks) for reason, breaks in sentence_rules(held_out, set(), None).items()}
+
+
+def noise_rules(pairs: list[Pair]) -> Rules[Pair]:
+    """The further rules for text that comes straight from files."""
+    seen: set[Pair] = set()
+
+    def is_repeat(pair: Pair) -> bool:
+        repeat = pair in seen
+        seen.add(pair)
+        return repeat
+
+    def ratio(pair: Pair) -> float:
+        # The constant keeps very short pairs, whose ratio means little, near 1.
+        return (len(pair[0].encode()) + 15) / (len(pair[1].encode()) + 15)
+
+    usual = median(map(ratio, pairs))
+    return {
+        "duplicate": is_repeat,
+        "untranslated copy": lambda pair: pair[0] == pair[1],
+        "length ratio": lambda pair: not 1 / MAX_LENGTH_RATIO <= ratio(pair) / usual <= MAX_LENGTH_RATIO,
+    }
+
+
+def clean_file_pairs(pairs: list[Pair], held_out: set[str]) -> tuple[list[Pair], Tally]:
+    sieve = Sieve({**pair_rules(held_out), **noise_rules(pairs)})
+    return list(filter(sieve.keeps, pairs)), sieve.tally

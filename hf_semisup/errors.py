@@ -1,0 +1,9 @@
+"""The errors that a user can cure."""
+
+
+class InputError(ValueError):
+    """A file, model or option is wrong. The message names the cause, the place and the cure."""
+
+
+class DivergedError(RuntimeError):
+    """Training cannot go on, because its gradients are no longer numbers."""

@@ -1,0 +1,1 @@
+"""Publish and resolve model folders. Knows folders, not models."""

@@ -1,0 +1,1 @@
+"""The two directions, their pair, and new models."""

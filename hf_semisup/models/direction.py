@@ -1,0 +1,177 @@
+"""One model with its tokenizer and languages. All that differs between model families lives here."""
+
+import copy
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+import regex
+import torch
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+
+from hf_semisup.corpus.lines import tidy
+from hf_semisup.errors import InputError
+from hf_semisup.languages import base_language
+
+Tokens = list[int]
+
+DEFAULT_BEAMS = 4
+_SETTINGS_KEY = "hf_semisup"
+_USUAL_MAX_TOKENS = 512
+_LANGUAGE_TOKEN = regex.compile(r"[a-z]{2,3}_[A-Z][A-Za-z]{1,3}")
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """The special tokens around a sentence."""
+
+    before: Tokens
+    after: Tokens
+
+
+def _language_code(tokenizer: PreTrainedTokenizerBase, language: str) -> str:
+    """A multilingual tokenizer's own name for a language."""
+    codes = list(getattr(tokenizer, "lang_code_to_id", ())) or list(
+        filter(_LANGUAGE_TOKEN.fullmatch, tokenizer.get_added_vocab())
+    )
+    if language in codes:
+        return language
+    related = [code for code in codes if base_language(code) == base_language(language)]
+    if len(related) == 1 and not regex.search("[-_][A-Za-z]{4}$", language):
+        return related[0]
+    nearest = related or get_close_matches(language, codes, n=5, cutoff=0.3)
+    raise InputError(f"The tokenizer has no language {language!r}. Its nearest codes are: {', '.join(nearest)}.")
+
+
+class Direction:
+    """Translates `source_lang` to `target_lang`. Languages and prefix default to those saved with the model."""
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        prefix: str | None = None,
+    ) -> None:
+        saved = getattr(model.config, _SETTINGS_KEY, {})
+        self.model = model
+        self.tokenizer = tokenizer
+        self.source_lang: str = source_lang or saved.get("source_lang", "")
+        self.target_lang: str = target_lang or saved.get("target_lang", "")
+        if saved and (saved["source_lang"], saved["target_lang"]) == (self.target_lang, self.source_lang) != ("", ""):
+            raise InputError(
+                f"{model.name_or_path} translates {self.target_lang} to {self.source_lang}, not the other way. "
+                "Swap the forward and reverse models."
+            )
+        self.prefix: str = prefix if prefix is not None else saved.get("prefix") or self._task_prefix()
+        self.max_tokens: int = getattr(model.config, "max_position_embeddings", None) or _USUAL_MAX_TOKENS
+        multilingual = hasattr(tokenizer, "set_tgt_lang_special_tokens")
+        if multilingual:
+            self._set_tokenizer_languages()
+        self._source_frame, self._target_frame = self._frame("text"), self._frame("text_target")
+        self._complete_generation_config(multilingual)
+        if not self.end_tokens.intersection(self._target_frame.after):
+            self._target_frame.after.append(min(self.end_tokens))
+        for module in model.modules():
+            # Loading makes these trainable, but saving drops them: the reloaded model would differ.
+            if "SinusoidalPositionalEmbedding" in type(module).__name__:
+                module.requires_grad_(False)
+        settings = {"source_lang": self.source_lang, "target_lang": self.target_lang, "prefix": self.prefix}
+        setattr(model.config, _SETTINGS_KEY, settings)
+
+    @classmethod
+    def load(
+        cls,
+        name: str | Path,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        prefix: str | None = None,
+        trust_remote_code: bool = False,
+    ) -> "Direction":
+        """From a folder or a Hub name, in float32: small updates vanish in narrower weights."""
+        try:
+            model = AutoModelForSeq2SeqLM.from_pretrained(
+                name, dtype=torch.float32, trust_remote_code=trust_remote_code
+            )
+            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
+        except (OSError, ValueError) as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(f"Cannot load a translation model from {name}: {reason}") from error
+        return cls(model, tokenizer, source_lang, target_lang, prefix)
+
+    def save(self, folder: Path) -> None:
+        """A plain folder for `AutoModelForSeq2SeqLM` and `AutoTokenizer`."""
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+
+    @property
+    def name(self) -> str:
+        return f"{self.source_lang}-{self.target_lang}"
+
+    def encode_sources(self, texts: list[str]) -> list[Tokens]:
+        return self._encode([self.prefix + text for text in texts], "text", self._source_frame)
+
+    def encode_targets(self, texts: list[str]) -> list[Tokens]:
+        return self._encode(texts, "text_target", self._target_frame)
+
+    def decode(self, outputs: list[Tokens]) -> list[str]:
+        if not outputs:
+            return []
+        if self.tokenizer.is_fast and not self.tokenizer.clean_up_tokenization_spaces:
+            texts = self.tokenizer.backend_tokenizer.decode_batch(outputs, skip_special_tokens=True)
+        else:
+            texts = self.tokenizer.batch_decode(outputs, skip_special_tokens=True)
+        return [tidy(text) for text in texts]
+
+    def _encode(self, texts: list[str], side: str, frame: _Frame) -> list[Tokens]:
+        if not texts:
+            return []
+        if self.tokenizer.is_fast:
+            # The wrapper spends longer on each sentence than the tokenizer itself.
+            backend = self.tokenizer.backend_tokenizer
+            backend.no_padding()
+            backend.no_truncation()
+            rows = [encoding.ids for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)]
+        else:
+            rows = self.tokenizer(**{side: texts}, add_special_tokens=False, verbose=False)["input_ids"]
+        return [frame.before + row + frame.after for row in rows]
+
+    def _frame(self, side: str) -> _Frame:
+        bare = self.tokenizer(**{side: "a"}, add_special_tokens=False)["input_ids"]
+        framed = self.tokenizer(**{side: "a"})["input_ids"]
+        start = next(index for index in range(len(framed) + 1) if framed[index : index + len(bare)] == bare)
+        return _Frame(framed[:start], framed[start + len(bare) :])
+
+    def _task_prefix(self) -> str:
+        task = f"translation_{base_language(self.source_lang)}_to_{base_language(self.target_lang)}"
+        return (getattr(self.model.config, "task_specific_params", None) or {}).get(task, {}).get("prefix", "")
+
+    def _set_tokenizer_languages(self) -> None:
+        if not (self.source_lang and self.target_lang):
+            raise InputError(f"{self.model.name_or_path} is multilingual. Give source_lang and target_lang.")
+        self.tokenizer = copy.deepcopy(self.tokenizer)  # the other direction may hold the same one
+        self.tokenizer.src_lang = _language_code(self.tokenizer, self.source_lang)
+        self.tokenizer.tgt_lang = _language_code(self.tokenizer, self.target_lang)
+        self.tokenizer.init_kwargs.update(src_lang=self.tokenizer.src_lang, tgt_lang=self.tokenizer.tgt_lang)
+
+    def _complete_generation_config(self, multilingual: bool) -> None:
+        """Whatever we decode with is saved with the model, so that stock `generate` gives the same translations."""
+        settings = self.model.generation_config
+        if multilingual and self._target_frame.before:
+            settings.forced_bos_token_id = self._target_frame.before[0]
+        if settings.max_new_tokens is None and settings.max_length in (None, 20):  # 20 was once written by default
+            settings.max_length = min(self.max_tokens, _USUAL_MAX_TOKENS)
+        if settings.num_beams is None:
+            settings.num_beams = DEFAULT_BEAMS
+        settings._from_model_config = False
+        ends = settings.eos_token_id if settings.eos_token_id is not None else self.tokenizer.eos_token_id
+        start = settings.decoder_start_token_id
+        if start is None:
+            start = getattr(self.model.config, "decoder_start_token_id", None)
+        if ends is None or start is None:
+            raise InputError(f"{self.model.name_or_path} needs an eos_token_id and a decoder_start_token_id.")
+        settings.eos_token_id, settings.decoder_start_token_id = ends, start
+        self.end_tokens: frozenset[int] = frozenset(ends if isinstance(ends, list) else [ends])
+        self.start_token: int = start
+        self.pad_token: int = self.tokenizer.pad_token_id or 0

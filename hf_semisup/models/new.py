@@ -1,0 +1,73 @@
+"""New Marian models, sized for the data and the hardware."""
+
+from dataclasses import dataclass
+
+from transformers import GenerationConfig, MarianConfig, MarianMTModel, PreTrainedTokenizerBase
+
+from hf_semisup.errors import InputError
+from hf_semisup.models.tokenizer import RESERVED_TOKENS
+
+MAX_POSITIONS = 512
+_MAX_OUTPUT_TOKENS = 256
+_HEAD_WIDTH = 64
+
+
+@dataclass(frozen=True)
+class ModelSize:
+    width: int
+    encoder_layers: int
+    decoder_layers: int
+    vocabulary_size: int
+    dropout: float
+
+    def __post_init__(self) -> None:
+        if self.width < 2 or (self.width > _HEAD_WIDTH and self.width % _HEAD_WIDTH):
+            raise InputError(f"width is {self.width}. Use a multiple of {_HEAD_WIDTH}, or a number from 2 below that.")
+        if min(self.encoder_layers, self.decoder_layers) < 1:
+            raise InputError("A model needs at least one encoder layer and one decoder layer.")
+        if self.vocabulary_size < RESERVED_TOKENS + 16:
+            raise InputError(f"vocabulary_size must be at least {RESERVED_TOKENS + 16}: every byte needs a token.")
+        if not 0 <= self.dropout < 1:
+            raise InputError(f"dropout is {self.dropout}. It must be at least 0 and below 1.")
+
+    @classmethod
+    def for_data(cls, pairs: int, has_gpu: bool) -> "ModelSize":
+        if pairs < 3_000:
+            return cls(128, 2, 2, 2_000, 0.2)
+        if pairs < 100_000:
+            return cls(256, 4, 3, 6_000, 0.2) if has_gpu else cls(192, 3, 2, 6_000, 0.1)
+        if not has_gpu:
+            return cls(256, 4, 2, 8_000, 0.1)
+        return cls(512, 6, 3, 16_000, 0.2) if pairs < 1_000_000 else cls(512, 6, 6, 32_000, 0.1)
+
+
+def new_marian(tokenizer: PreTrainedTokenizerBase, size: ModelSize) -> MarianMTModel:
+    heads = max(size.width // _HEAD_WIDTH, 1)
+    feed_forward = size.width * 4 if size.width > 192 else -(-size.width * 8 // 3 // 32) * 32
+    tokens = {
+        "pad_token_id": tokenizer.pad_token_id,
+        "eos_token_id": tokenizer.eos_token_id,
+        "decoder_start_token_id": tokenizer.eos_token_id,
+        "forced_eos_token_id": None,
+    }
+    config = MarianConfig(
+        vocab_size=len(tokenizer),
+        d_model=size.width,
+        encoder_layers=size.encoder_layers,
+        decoder_layers=size.decoder_layers,
+        encoder_attention_heads=heads,
+        decoder_attention_heads=heads,
+        encoder_ffn_dim=feed_forward,
+        decoder_ffn_dim=feed_forward,
+        max_position_embeddings=MAX_POSITIONS,
+        dropout=size.dropout,
+        activation_function="relu",
+        scale_embedding=True,  # or the positions drown the tokens
+        **tokens,
+    )
+    model = MarianMTModel(config)
+    model.get_input_embeddings().weight.data.normal_(std=size.width**-0.5)
+    model.generation_config = GenerationConfig(
+        max_length=_MAX_OUTPUT_TOKENS, suppress_tokens=[tokenizer.unk_token_id, tokenizer.pad_token_id], **tokens
+    )
+    return model

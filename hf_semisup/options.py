@@ -1,0 +1,103 @@
+"""Every option of ours, declared once. It imports nothing heavy, so that `--help` is quick."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from hf_semisup.methods import DEFAULT_METHOD, METHODS
+
+MAX_K = 256
+
+
+def option(default: Any, text: str, **parsing: Any) -> Any:
+    return field(default=default, metadata={"help": text, **parsing})
+
+
+@dataclass
+class SemiSupervisedOptions:
+    """What `SemiSupervisedConfig` adds to the Trainer's arguments."""
+
+    method: str = option(DEFAULT_METHOD, "How to use the monolingual text.", choices=list(METHODS))
+    k: int | None = option(None, f"Latents for each monolingual sentence, up to {MAX_K}. Default: the method's.")
+    posterior_samples: int | None = option(
+        None, "Latents drawn from the posterior for the gradient; 0 weighs them all exactly. Default: the method's."
+    )
+    target_weight: float | None = option(None, "Weight of the target-language text. Default: the method's.")
+    source_weight: float | None = option(None, "Weight of the source-language text. Default: the method's.")
+    reconstructor_weight: float | None = option(
+        None, "Scales the monolingual gradient of the model that rebuilds the sentence. Default: the method's."
+    )
+    translator_weight: float | None = option(
+        None, "Scales the monolingual gradient of the model that proposes the latents. Default: the method's."
+    )
+    frozen_translator: bool | None = option(
+        None, "Take latents from a snapshot made when the joint steps begin. Default: the method's."
+    )
+    copy_guard: bool | None = option(
+        None, "Give no weight to a latent that copies its sentence. Default: the method's."
+    )
+    latent_search: str = option(
+        "beam", "Find latents by beam search, or by sampling each token from the top 10.", choices=["beam", "sample"]
+    )
+    latent_store: str | None = option(
+        None, "Folder for a frozen translator and its latents, which runs can share. Default: OUTPUT_DIR/latents."
+    )
+    ramp_steps: float = option(
+        0.0, "Joint steps over which the monolingual weights rise from 0. Below 1, a share of the joint steps."
+    )
+    synthetic_tag: str = option("", "Text put before every machine-made input, such as <bt>.")
+    synthetic_weight: float = option(1.0, "Weight of the synthetic pairs that you bring.")
+    synthetic_side: str = option(
+        "source",
+        "The machine-made side of those pairs: source trains the forward model, target the reverse model.",
+        choices=["source", "target", "both"],
+    )
+    max_oov_ratio: float | None = option(
+        None, "Keep a monolingual sentence only if the parallel text lacks at most this share of its words."
+    )
+    max_sentence_tokens: int = option(256, "Longer training sentences are skipped and counted.")
+    supervised_steps: int | None = option(
+        None, "Steps on parallel text alone before the joint ones. Default: 0, or a quarter for untrained models."
+    )
+    time_budget: float | None = option(
+        None, "Minutes of training steps, in place of max_steps. Evaluation and saving come on top."
+    )
+    monolingual_batch_size: int | None = option(
+        None, "Sentences for each device from each monolingual corpus. Default: as the parallel batch."
+    )
+    batch_tokens: int | None = option(None, "Tokens for each device from each corpus, in place of a sentence count.")
+    slice_tokens: int | None = option(
+        None, "Tokens in one forward and backward pass. It sets the memory used, not the result. Default: by hardware."
+    )
+    collapse_ratio: float = option(
+        0.5, "Stop when a direction's dev BLEU is below this share of its best twice running. 0 never stops."
+    )
+    metric: str | None = option(
+        None, "An `evaluate` metric to load by name, such as sacrebleu. Default: our copy of it."
+    )
+    hub_dir: str | None = option(None, "A local hub folder to publish to, in place of the Hugging Face Hub.")
+
+
+@dataclass
+class RunOptions:
+    """The files and models of a run."""
+
+    source_lang: str | None = option(None, "Code of the source language, such as zh.")
+    target_lang: str | None = option(None, "Code of the target language, such as en.")
+    data: str | None = option(None, "A folder with train.*, dev.*, test.* and mono.*, in place of the next five.")
+    train: str | None = option(None, "The parallel text: DIR/train for DIR/train.zh and DIR/train.en.")
+    dev: str | None = option(None, "Pairs on which to choose the best weights. More references: dev.en.2, dev.en.3.")
+    test: str | None = option(None, "Pairs to report scores on. Nothing is chosen by them.")
+    target_monolingual: str | None = option(None, "A file of target-language sentences.")
+    source_monolingual: str | None = option(None, "A file of source-language sentences.")
+    synthetic: str | None = option(None, "Synthetic pairs that you made elsewhere.")
+    encoding: str = option("utf-8", "Encoding of all the text files.")
+    forward_model: str | None = option(None, "Folder or Hub name of a source-to-target model. Default: a new one.")
+    reverse_model: str | None = option(None, "Folder or Hub name of a target-to-source model. Default: a new one.")
+    forward_prefix: str | None = option(None, "Text before each input of the forward model, as T5 needs.")
+    reverse_prefix: str | None = option(None, "Text before each input of the reverse model.")
+    trust_remote_code: bool = option(False, "Run code that comes with the models.")
+    width: int | None = option(None, "Width of new models. Default: by data and hardware, as are the next four.")
+    encoder_layers: int | None = option(None, "Encoder layers of new models.")
+    decoder_layers: int | None = option(None, "Decoder layers of new models.")
+    vocabulary_size: int | None = option(None, "Most tokens in a new tokenizer.")
+    dropout: float | None = option(None, "Dropout of new models.")

@@ -1,0 +1,1 @@
+"""Top-k search, teacher-forced scoring and the sources of latents."""

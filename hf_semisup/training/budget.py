@@ -1,0 +1,47 @@
+"""The clock of a run, and turning a time budget into steps."""
+
+import math
+from dataclasses import dataclass, field
+
+from hf_semisup.training.plan import SUPERVISED_SHARE
+
+UNKNOWN_STEPS = 100_000_000
+
+_MEASURED_SHARE = 0.4
+_GUESSED_JOINT_COST = 3  # in supervised steps; it only shapes the learning rate until joint steps are timed
+
+
+@dataclass
+class TimeBudget:
+    """Estimates the run's steps from its speed, and fixes them once 40% of the last phase has passed.
+
+    Speed cannot be measured beforehand: search time depends on how well the models have learnt to stop.
+    """
+
+    seconds: float
+    supervised_steps: int | None  # None while they are still being timed
+    is_fixed: bool = False
+    phase: list[tuple[int, float]] = field(default_factory=lambda: [(0, 0.0)])  # steps and seconds, now and then
+
+    def revise(self, step: int, elapsed: float) -> int:
+        """The number of steps that the whole run is now expected to take."""
+        # The later half of the phase: the first steps are slow while kernels compile.
+        since_step, since = self.phase[len(self.phase) // 2]
+        rate = (step - since_step) / max(elapsed - since, 1e-9)
+        if elapsed - self.phase[-1][1] > self.seconds / 200:
+            self.phase.append((step, elapsed))
+        if self.supervised_steps is None and elapsed >= SUPERVISED_SHARE * self.seconds / 2:
+            self.supervised_steps = step
+
+        if self.supervised_steps is None or step <= self.supervised_steps:
+            switch = SUPERVISED_SHARE * self.seconds / 2
+            if self.supervised_steps is not None:
+                switch = min(elapsed + (self.supervised_steps - step) / rate, self.seconds)
+            remaining = switch - elapsed + (self.seconds - switch) / _GUESSED_JOINT_COST
+            if step == self.supervised_steps:
+                self.phase = [(step, elapsed)]
+        else:
+            remaining = self.seconds - elapsed
+            start = self.phase[0][1]
+            self.is_fixed = elapsed - start >= _MEASURED_SHARE * (self.seconds - start)
+        return step + max(math.floor(remaining * rate), 1)

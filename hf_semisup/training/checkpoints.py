@@ -1,0 +1,84 @@
+"""What a checkpoint holds beyond the Trainer's own files, and how to find a whole one."""
+
+import logging
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hf_semisup.errors import InputError
+from hf_semisup.files import read_json, write_json
+
+FORMAT_VERSION = 1
+RECORD_NAME = "run_state.json"
+START_NAME = "start"
+RESULTS_NAME = "results.json"
+REPORT_NAME = "report.html"
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class RunRecord:
+    """All that a resumed run needs to repeat an unbroken one. It is written last, so it marks a checkpoint whole."""
+
+    format_version: int = FORMAT_VERSION
+    chosen: dict[str, Any] = field(default_factory=dict)  # settings that the run picked for itself
+    fixed: dict[str, Any] = field(default_factory=dict)  # facts that must not change on resuming
+    positions: dict[str, dict[str, int]] = field(default_factory=dict)
+    snapshots: dict[str, str] = field(default_factory=dict)  # frozen translators, by side
+    budget: dict[str, Any] | None = None
+    seconds: float = 0.0
+    joint_seconds: float = 0.0
+    monolingual_sentences: int = 0
+    before: dict[str, Any] = field(default_factory=dict)  # scores when the joint steps began
+    before_translations: dict[str, Any] = field(default_factory=dict)
+    viterbi: list[dict[str, Any]] = field(default_factory=list)
+    stopped: str | None = None
+
+    def save(self, checkpoint: Path) -> None:
+        write_json(checkpoint / RECORD_NAME, asdict(self))
+
+    @classmethod
+    def load(cls, checkpoint: Path) -> "RunRecord":
+        stored = read_json(checkpoint / RECORD_NAME)
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{checkpoint} was written by a newer hf_semisup. Upgrade to resume it.")
+        return cls(**stored)
+
+    def require_same(self, fixed: dict[str, Any]) -> None:
+        for name, value in fixed.items():
+            if self.fixed[name] != value:
+                raise InputError(
+                    f"The checkpoint was made with {name} {self.fixed[name]}, but this run has {value}. Resume with "
+                    "the same, or start a new run from the checkpoint's forward and reverse models."
+                )
+
+
+def _checkpoints(output_dir: Path) -> list[Path]:
+    found = [path for path in output_dir.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
+    return sorted(found, key=lambda path: int(path.name.partition("-")[2]))
+
+
+def find_checkpoint(output_dir: Path, resume: str | Path | bool | None) -> Path | None:
+    """The checkpoint to resume from, if any. Refuses to start anew over another run's files."""
+    outputs = [output_dir / name for name in ("forward", "reverse", RESULTS_NAME, REPORT_NAME)]
+    if str(resume).lower() == "true":
+        for checkpoint in reversed(_checkpoints(output_dir)):
+            if (checkpoint / RECORD_NAME).exists():
+                return checkpoint
+            logger.warning("%s was not written to its end, and is passed over.", checkpoint)
+    elif resume and str(resume).lower() != "false":
+        if not Path(str(resume), RECORD_NAME).exists():
+            raise InputError(f"{resume} is not a whole checkpoint. Use --resume_from_checkpoint true for the last one.")
+        return Path(str(resume))
+    else:
+        outputs += [*_checkpoints(output_dir), output_dir / START_NAME]
+    if taken := next((path for path in outputs if path.exists()), None):
+        raise InputError(
+            f"{taken} exists, and a new run would overwrite it. Choose another output_dir, "
+            "or continue from its last checkpoint with --resume_from_checkpoint true."
+        )
+    if output_dir.is_file():
+        raise InputError(f"{output_dir} is a file. output_dir must be a folder.")
+    return None

@@ -1,0 +1,99 @@
+"""From monolingual sentences to their usable latents, in both models' tokens, and to the posterior."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from hf_semisup.corpus.cleaning import words
+from hf_semisup.models.direction import Direction, Tokens
+from hf_semisup.search.latents import LatentSource
+from hf_semisup.search.scoring import Example, fixed_log_probs, token_count
+
+_COPY_OVERLAP = 0.5
+
+
+@dataclass(frozen=True)
+class Latent:
+    text: str
+    there: Example  # sentence to latent, for the translator
+    back: Example  # latent to sentence, for the reconstructor
+    searched_log_prob: float | None  # log P(latent | sentence), if the search has it for these very tokens
+
+
+@dataclass(frozen=True)
+class RoundTrip:
+    sentence: str
+    latents: list[Latent]
+
+    @property
+    def tokens(self) -> int:
+        return sum(token_count(latent.there) + token_count(latent.back) for latent in self.latents) // 2
+
+
+def is_copy(latent: str, sentence_words: set[str]) -> bool:
+    """Whether the two share more than half of all their words. Names and numbers alone seldom come to that."""
+    latent_words = set(words(latent))
+    return len(latent_words & sentence_words) > _COPY_OVERLAP * len(latent_words | sentence_words)
+
+
+def as_grid(trips: list[RoundTrip], values: Tensor) -> Tensor:
+    """A value for each latent to [sentences, most latents], with -inf where a sentence has fewer."""
+    counts = torch.tensor([len(trip.latents) for trip in trips])
+    real = (torch.arange(int(counts.max())) < counts[:, None]).to(values.device)
+    return values.new_full(real.shape, -torch.inf).masked_scatter(real, values)
+
+
+@dataclass(frozen=True)
+class Route:
+    """The way that one language's sentences go and come back."""
+
+    translator: Direction
+    reconstructor: Direction
+    source: LatentSource
+    copy_guard: bool
+    tag: str
+
+    def round_trips(self, sentences: list[str], targets: list[Tokens]) -> tuple[list[RoundTrip], Counter[str]]:
+        """The sentences that have a usable latent, and counts of what was found. `targets` are the sentences' tokens."""
+        sources = self.translator.encode_sources(sentences)
+        found = self.source.candidates(sentences, sources)
+        texts = [candidate.text for candidates in found for candidate in candidates]
+        tagged = [f"{self.tag} {text}" for text in texts] if self.tag else texts
+        encoded = zip(self.translator.encode_targets(texts), self.reconstructor.encode_sources(tagged), strict=True)
+        counts = Counter(found=len(texts))
+        trips = []
+        for sentence, source, target, candidates in zip(sentences, sources, targets, found, strict=True):
+            sentence_words = set(words(sentence))
+            latents: dict[str, Latent] = {}
+            for candidate, (written, read) in zip(candidates, islice(encoded, len(candidates)), strict=True):
+                if (
+                    not candidate.ended
+                    or len(written) > self.translator.max_tokens
+                    or len(read) > self.reconstructor.max_tokens
+                ):
+                    counts["cut_off"] += 1
+                elif not candidate.text:
+                    counts["empty"] += 1
+                elif candidate.text not in latents:
+                    copied = is_copy(candidate.text, sentence_words)
+                    counts["copy"] += copied
+                    if not (copied and self.copy_guard):
+                        log_prob = candidate.log_prob if candidate.tokens == written else None
+                        latents[candidate.text] = Latent(candidate.text, (source, written), (read, target), log_prob)
+                        counts["latent_tokens"] += len(written)
+                        counts["sentence_tokens"] += len(source)
+            if latents:
+                trips.append(RoundTrip(sentence, list(latents.values())))
+        return trips, counts
+
+    def fixed_joint(self, trips: list[RoundTrip], slice_tokens: int) -> Tensor:
+        """log P(latent | sentence) + log P(sentence | latent) as a grid, without dropout or gradients."""
+        latents = [latent for trip in trips for latent in trip.latents]
+        joint = fixed_log_probs(self.reconstructor, [latent.back for latent in latents], slice_tokens)
+        joint += joint.new_tensor([latent.searched_log_prob or 0.0 for latent in latents])
+        if unscored := [index for index, latent in enumerate(latents) if latent.searched_log_prob is None]:
+            joint[unscored] += fixed_log_probs(self.translator, [latents[i].there for i in unscored], slice_tokens)
+        return as_grid(trips, joint)
