@@ -98,7 +98,7 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
     num_train_epochs: float | None = option(None, "Passes over the parallel text. Default: by data and models.")
     learning_rate: float | None = option(None, "Peak rate. Default: 5e-5 for trained models, more for untrained ones.")
     optim: str | None = option(None, "Any Trainer optimiser, or muon. Default: AdamW, or muon for untrained models.")
-    warmup_steps: float | None = option(None, "Below 1, a share of the run. Default: 0, or 5% for untrained models.")
+    warmup_steps: float | None = option(None, "Below 1, a share of the run. Default: 0, or 0.05 if untrained.")
     weight_decay: float | None = option(None, "Default: 0, or 0.05 for new models.")
     label_smoothing_factor: float | None = option(None, "Default: 0, or 0.1 for new models.")
     bf16: bool | None = option(None, "bfloat16 mixed precision. Default: on where the device has it natively.")
@@ -120,7 +120,7 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
             vars(self).update({name: value for name, value in values.items() if getattr(self, name) is None})
         self._check()
         self._choose_hardware()
-        self.ddp_find_unused_parameters = True
+        self.ddp_find_unused_parameters, self.ddp_broadcast_buffers = True, False
 
         # The parent cannot check an option that is still open, so it sees a harmless value for the moment.
         interval = self.eval_steps or self.save_steps or 0.1
@@ -170,6 +170,7 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
         if not torch.accelerator.is_available() or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"):
             self.use_cpu = True
         launcher_precision = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+        self.precision_is_automatic = self.bf16 is None
         if self.bf16 is None:
             self.fp16: bool = self.fp16 or launcher_precision == "fp16"
             self.bf16 = not self.fp16 and (launcher_precision == "bf16" or _has_native_bf16(self.use_cpu))

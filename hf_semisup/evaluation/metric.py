@@ -69,6 +69,10 @@ class Scorer:
         if metric is not None:
             self._modules[{"sacrebleu": "bleu", "bleu": "plain_bleu"}.get(metric.name, metric.name)] = metric
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._modules)
+
     def __call__(
         self, sources: list[str], hypotheses: list[str], references: References, language: str
     ) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Publish and resolve model folders. Knows folders, not models."""
+"""Publish and resolve model folders, and write their cards. Knows folders, not models."""

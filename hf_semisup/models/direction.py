@@ -7,7 +7,13 @@ from pathlib import Path
 
 import regex
 import torch
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import (
+    AutoModelForSeq2SeqLM,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from hf_semisup.corpus.lines import tidy
 from hf_semisup.errors import InputError
@@ -104,6 +110,11 @@ class Direction:
         """A plain folder for `AutoModelForSeq2SeqLM` and `AutoTokenizer`."""
         self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
+
+    def adopt(self, settings: GenerationConfig) -> None:
+        """Decode with the values that `settings` sets, and keep the model's own for the rest."""
+        chosen = {name: value for name, value in settings.to_diff_dict().items() if not name.startswith("_")}
+        self.model.generation_config.update(**chosen)
 
     @property
     def name(self) -> str:

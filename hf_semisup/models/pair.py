@@ -11,6 +11,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_semisup.corpus.parallel import Row, pairs_of
 from hf_semisup.errors import InputError
+from hf_semisup.files import staged_folder
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.new import MAX_POSITIONS, ModelSize, new_marian
 from hf_semisup.models.tokenizer import train_tokenizer
@@ -99,7 +100,8 @@ class TranslationPair(PreTrainedModel):
     def save_pretrained(self, folder: str | Path, **_: Any) -> None:
         """Two plain model folders, `forward` and `reverse`."""
         for role, direction in self.directions.items():
-            direction.save(Path(folder, role))
+            with staged_folder(Path(folder, role)) as staged:
+                direction.save(staged)
 
     def load_weights(self, folder: str | Path) -> None:
         """Take the weights that `save_pretrained` wrote, in place, so that optimisers and wrappers keep hold."""

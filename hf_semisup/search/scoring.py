@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -40,6 +40,11 @@ def without_dropout(model: nn.Module) -> Iterator[None]:
     finally:
         for module in training:
             vars(module)["training"] = True
+
+
+def same_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """For work that must not change the random numbers that training sees."""
+    return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
 
 
 def token_count(example: Example) -> int:

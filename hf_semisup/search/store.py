@@ -13,6 +13,7 @@ from hf_semisup.errors import InputError
 from hf_semisup.files import staged_folder
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.search.latents import Candidate, LiveSearch
+from hf_semisup.search.scoring import same_random_state
 
 _WAIT_SECONDS = 600
 
@@ -54,8 +55,7 @@ class StoredLatents:
             missing = {text: source for text, source in zip(sentences, sources, strict=True) if text not in stored}
             if missing:
                 # Whether a sentence was stored already must not change the random numbers that training sees.
-                device = self._search.translator.model.device
-                with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+                with same_random_state(self._search.translator.model.device):
                     found = self._search.candidates(list(missing), list(missing.values()))
                 for text, candidates in zip(missing, found, strict=True):
                     stored[text] = json.dumps([[one.text, one.ended] for one in candidates], ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""The clock of a run, and turning a time budget into steps."""
+"""Turning a time budget into steps."""
 
 import math
 from dataclasses import dataclass, field
@@ -21,10 +21,16 @@ class TimeBudget:
     seconds: float
     supervised_steps: int | None  # None while they are still being timed
     is_fixed: bool = False
+    steps: int = UNKNOWN_STEPS
+    progress: float = 0.0  # the share of the run that is done
     phase: list[tuple[int, float]] = field(default_factory=lambda: [(0, 0.0)])  # steps and seconds, now and then
 
-    def revise(self, step: int, elapsed: float) -> int:
-        """The number of steps that the whole run is now expected to take."""
+    def revise(self, step: int, elapsed: float) -> None:
+        if not self.is_fixed:
+            self.steps = self._estimate(step, elapsed)
+        self.progress = max(self.progress, step / self.steps if self.is_fixed else elapsed / self.seconds)
+
+    def _estimate(self, step: int, elapsed: float) -> int:
         # The later half of the phase: the first steps are slow while kernels compile.
         since_step, since = self.phase[len(self.phase) // 2]
         rate = (step - since_step) / max(elapsed - since, 1e-9)

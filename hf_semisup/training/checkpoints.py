@@ -14,6 +14,9 @@ RECORD_NAME = "run_state.json"
 START_NAME = "start"
 RESULTS_NAME = "results.json"
 REPORT_NAME = "report.html"
+HISTORY_NAME = "history.json"
+TRANSLATIONS_NAME = "translations"
+_OUTPUT_NAMES = ("forward", "reverse", RESULTS_NAME, REPORT_NAME, HISTORY_NAME, TRANSLATIONS_NAME)
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +26,8 @@ class RunRecord:
     """All that a resumed run needs to repeat an unbroken one. It is written last, so it marks a checkpoint whole."""
 
     format_version: int = FORMAT_VERSION
-    chosen: dict[str, Any] = field(default_factory=dict)  # settings that the run picked for itself
+    settings: dict[str, Any] = field(default_factory=dict)  # the values of the options that a run can choose itself
+    untrained: bool = False  # at step 0
     fixed: dict[str, Any] = field(default_factory=dict)  # facts that must not change on resuming
     positions: dict[str, dict[str, int]] = field(default_factory=dict)
     snapshots: dict[str, str] = field(default_factory=dict)  # frozen translators, by side
@@ -34,7 +38,6 @@ class RunRecord:
     before: dict[str, Any] = field(default_factory=dict)  # scores when the joint steps began
     before_translations: dict[str, Any] = field(default_factory=dict)
     viterbi: list[dict[str, Any]] = field(default_factory=list)
-    stopped: str | None = None
 
     def save(self, checkpoint: Path) -> None:
         write_json(checkpoint / RECORD_NAME, asdict(self))
@@ -48,9 +51,9 @@ class RunRecord:
 
     def require_same(self, fixed: dict[str, Any]) -> None:
         for name, value in fixed.items():
-            if self.fixed[name] != value:
+            if self.fixed.setdefault(name, value) != value:
                 raise InputError(
-                    f"The checkpoint was made with {name} {self.fixed[name]}, but this run has {value}. Resume with "
+                    f"The checkpoint was made with {self.fixed[name]} as its {name}, but this run has {value}. Resume with "
                     "the same, or start a new run from the checkpoint's forward and reverse models."
                 )
 
@@ -60,9 +63,14 @@ def _checkpoints(output_dir: Path) -> list[Path]:
     return sorted(found, key=lambda path: int(path.name.partition("-")[2]))
 
 
+def best_folder(output_dir: Path, best_step: int) -> str | None:
+    folder = output_dir / (f"checkpoint-{best_step}" if best_step else START_NAME)
+    return str(folder) if folder.exists() else None
+
+
 def find_checkpoint(output_dir: Path, resume: str | Path | bool | None) -> Path | None:
     """The checkpoint to resume from, if any. Refuses to start anew over another run's files."""
-    outputs = [output_dir / name for name in ("forward", "reverse", RESULTS_NAME, REPORT_NAME)]
+    outputs = [output_dir / name for name in _OUTPUT_NAMES]
     if str(resume).lower() == "true":
         for checkpoint in reversed(_checkpoints(output_dir)):
             if (checkpoint / RECORD_NAME).exists():

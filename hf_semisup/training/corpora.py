@@ -57,13 +57,16 @@ class FilteredText:
     text: MonolingualText
     rules: Rules[str]
 
+    def first(self, count: int) -> list[str]:
+        return list(islice(filter(Sieve(self.rules).keeps, islice(self.text.in_order(), _STREAM_SAMPLE)), count))
+
 
 class Corpora:
     def __init__(
         self,
         model: TranslationPair,
         args: SemiSupervisedConfig,
-        parallel: Iterable[Row],
+        parallel: Iterable[Row] | None,
         monolingual: dict[str, MonolingualInput | None],
         synthetic: Iterable[Row] | None,
         held_out: Iterable[HeldOutSet],
@@ -72,16 +75,19 @@ class Corpora:
         self._held_out = held_out_wordings(held_out)
         self.max_tokens = min(args.max_sentence_tokens, *(one.max_tokens for one in model.directions.values()))
         self.tallies: dict[str, Tally] = {}
+        self.pairs: list[Pair] = []
+        self.lengths: list[int] = []
+        self.synthetic: list[Pair] = []
+        self.monolingual: dict[str, FilteredText] = {}
+        if parallel is None:  # a trainer that only evaluates
+            return
+
         self.pairs, self.lengths = self._clean_pairs(parallel, "parallel")
         sources, targets = map(list, zip(*self.pairs, strict=True))
         _refuse_unknown_tokens(model.directions["forward"], targets[:500])
         _refuse_unknown_tokens(model.directions["reverse"], sources[:500])
-
-        self.synthetic: list[Pair] = []
         if synthetic is not None and args.synthetic_weight:
             self.synthetic, _ = self._clean_pairs(synthetic, "synthetic")
-
-        self.monolingual: dict[str, FilteredText] = {}
         for side, known in (("target", targets), ("source", sources)):
             if (given := monolingual[side]) is not None and getattr(args, f"{side}_weight"):
                 vocabulary = vocabulary_of(known if args.max_oov_ratio is not None else ())

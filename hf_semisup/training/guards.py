@@ -1,20 +1,39 @@
-"""Callbacks that stop a run from going wrong unnoticed."""
+"""Checks and callbacks that stop a run from going wrong unnoticed."""
 
 import logging
+import os
 from typing import Any
 
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
-from hf_semisup.config import SemiSupervisedConfig
-from hf_semisup.errors import DivergedError
-from hf_semisup.models.pair import ROLES
+from hf_semisup.config import MUON, SemiSupervisedConfig
+from hf_semisup.errors import DivergedError, InputError
+from hf_semisup.models.pair import ROLES, TranslationPair
 
 _MAX_BAD_STEPS = 5
 _COLLAPSE_PATIENCE = 2
 _MEANINGFUL_BLEU = 5.0  # below this, scores halve by chance
 
 logger = logging.getLogger(__name__)
+
+
+def refuse_unproven_setup(model: Any, args: Any, has_dev: bool) -> None:
+    if not isinstance(model, TranslationPair):
+        raise InputError(f"model is a {type(model).__name__}. Give a TranslationPair, as from_models makes.")
+    if not isinstance(args, SemiSupervisedConfig):
+        raise InputError(f"args is a {type(args).__name__}. Give a SemiSupervisedConfig.")
+    if args.n_gpu > 1:
+        raise InputError(f"One process sees {args.n_gpu} GPUs. Use `accelerate launch`, or set CUDA_VISIBLE_DEVICES.")
+    for backend in ("FSDP", "DEEPSPEED", "MEGATRON_LM", "PARALLELISM_CONFIG"):
+        if os.environ.get(f"ACCELERATE_USE_{backend}", "").lower() in ("1", "true"):
+            raise InputError(f"Accelerate is set up for {backend}. Only one process and DDP are supported.")
+    if not has_dev and (args.load_best_model_at_end or args.eval_on_start or args.eval_strategy not in (None, "no")):
+        raise InputError("eval_strategy, eval_on_start and load_best_model_at_end need a dev set. Give one.")
+    if args.optim in (None, MUON) and (args.optim_args or args.optim_target_modules):
+        raise InputError("optim_args and optim_target_modules need an optim that takes them. Name one.")
+    if args.optim in ("lomo", "adalomo") or "layerwise" in (args.optim or ""):
+        raise InputError(f"optim={args.optim} updates weights in the backward pass, and a step has several of those.")
 
 
 class NonFiniteGuard(TrainerCallback):
@@ -35,7 +54,7 @@ class NonFiniteGuard(TrainerCallback):
         if self._bad_steps >= _MAX_BAD_STEPS * (6 if args.fp16 else 1):
             raise DivergedError(
                 f"The gradient was NaN or infinite for {self._bad_steps} steps running, up to step "
-                f"{state.global_step + 1}. Lower learning_rate, or turn off fp16 and bf16, and resume from a checkpoint."
+                f"{state.global_step + 1}. Lower learning_rate, or turn off fp16 and bf16."
             )
         if not args.fp16:
             logger.warning("Step %d has a NaN or infinite gradient, and is skipped.", state.global_step + 1)

@@ -39,7 +39,7 @@ class StepLoader:
         self._lengths, self._args, self._is_joint, self._is_over = corpora.lengths, args, is_joint, is_over
         self._seed = args.seed if args.data_seed is None else args.data_seed
         self._shares = args.world_size * args.gradient_accumulation_steps
-        self._size = self._step_size(None)
+        self.size = self._step_size(None)
         self._epoch = self._skipped_steps = 0
         self._steps = len(self._epoch_batches())
 
@@ -69,7 +69,7 @@ class StepLoader:
 
     def _epoch_batches(self) -> list[list[int]]:
         seed = f"{self._seed}/parallel/{self._epoch}"
-        return epoch_batches(self._lengths, self._size, self._args.train_sampling_strategy, seed)
+        return epoch_batches(self._lengths, self.size, self._args.train_sampling_strategy, seed)
 
     def __len__(self) -> int:
         return self._steps * self._args.gradient_accumulation_steps

@@ -1,9 +1,12 @@
 """The settings that a run chooses for itself from its data, models and hardware."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from transformers import IntervalStrategy
+from transformers.training_args import OptimizerNames
 
 from hf_semisup.config import MUON, SemiSupervisedConfig
 from hf_semisup.corpus.batching import BatchSize
@@ -15,6 +18,7 @@ SUPERVISED_SHARE = 0.25
 
 _CPU_SLICE_TOKENS = 3_072
 _ACTIVATION_BYTES = 64  # for each token, layer and unit of width
+_LENGTH_OPTIONS = ("max_steps", "num_train_epochs", "time_budget")
 _PROBE_PAIRS = 32
 _UNTRAINED_LOSS_SHARE = 0.9
 
@@ -44,16 +48,35 @@ def _sentences_from_scratch(pairs: int, has_joint_steps: bool, on_cpu: bool) -> 
     return max(1_900 * math.sqrt(pairs) * (1 if on_cpu else 3), 2 * pairs) * (1.5 if has_joint_steps else 1)
 
 
-def choose(args: SemiSupervisedConfig, model: TranslationPair, corpora: Corpora, has_dev: bool) -> dict[str, Any]:
-    """A value for each option that the user left open."""
-    chosen: dict[str, Any] = {}
+@dataclass(frozen=True)
+class Plan:
+    values: dict[str, Any]  # of every option that a run can choose
+    left_open: set[str]  # those that the user did not set
+    untrained: bool
+
+    def apply(self, args: SemiSupervisedConfig, stored: dict[str, Any] | None = None) -> None:
+        """Fill in the open options, from `stored` if an earlier part of the run chose them."""
+        kept = dict(stored or {})
+        if not self.left_open.issuperset(_LENGTH_OPTIONS):  # the user has given the run a length of their own
+            kept = {name: value for name, value in kept.items() if name not in _LENGTH_OPTIONS}
+        vars(args).update({name: kept.get(name, self.values[name]) for name in self.left_open})
+        args.eval_strategy = IntervalStrategy(args.eval_strategy)
+        args.optim = MUON if args.optim == MUON else OptimizerNames(args.optim)
+
+
+def choose(args: SemiSupervisedConfig, model: TranslationPair, corpora: Corpora, has_dev: bool) -> Plan:
+    untrained = model.is_new or (bool(corpora.pairs) and is_untrained(model, corpora))
+    plan = Plan({"bf16": args.bf16, "max_steps": args.max_steps}, set(), untrained)
+    if args.precision_is_automatic:
+        plan.left_open.add("bf16")
 
     def settle(name: str, default: Any) -> Any:
-        given = getattr(args, name)
-        return chosen.setdefault(name, default) if given is None else given
+        if (value := getattr(args, name)) is None:
+            value = default
+            plan.left_open.add(name)
+        return plan.values.setdefault(name, value)
 
     pairs, on_cpu = len(corpora.pairs), args.device.type == "cpu"
-    untrained = model.is_new or is_untrained(model, corpora)
     shares = args.world_size * args.gradient_accumulation_steps
     step_pairs = min(128 if on_cpu or pairs < 100_000 else 512, max(pairs // 8, 8)) if untrained else 32
     batch = settle("per_device_train_batch_size", max(step_pairs // shares, 1))
@@ -63,20 +86,22 @@ def choose(args: SemiSupervisedConfig, model: TranslationPair, corpora: Corpora,
     settle("label_smoothing_factor", 0.1 if model.is_new else 0.0)
     settle("slice_tokens", slice_tokens_for(model, args.device))
 
-    steps = args.max_steps
-    if steps < 0 and args.time_budget is None:
+    usual_epochs = 3.0
+    if untrained and pairs:
+        usual_epochs = min(_sentences_from_scratch(pairs, corpora.has_joint_steps, on_cpu) / pairs, 200)
+    epochs, steps = settle("num_train_epochs", usual_epochs), args.max_steps
+    if settle("time_budget", None) is None and steps < 0:
         size = BatchSize((args.batch_tokens or batch) * shares, in_tokens=bool(args.batch_tokens))
         epoch_steps = len(size.cut(sorted(range(pairs), key=corpora.lengths.__getitem__), corpora.lengths))
-        epochs = min(_sentences_from_scratch(pairs, corpora.has_joint_steps, on_cpu) / pairs, 200) if untrained else 3
-        steps = chosen["max_steps"] = math.ceil((args.num_train_epochs or epochs) * epoch_steps)
-    settle("num_train_epochs", 3.0)  # the Trainer wants a number, and max_steps overrides it
+        steps = math.ceil(epochs * epoch_steps)
+        plan.values["max_steps"] = steps
+    if args.max_steps < 0:
+        plan.left_open.add("max_steps")
     settle("warmup_steps", (0.05 if steps < 0 else steps // 20) if untrained else 0)
-    if not (untrained and corpora.has_joint_steps):
-        settle("supervised_steps", 0)
-    elif steps > 0:
-        settle("supervised_steps", int(steps * SUPERVISED_SHARE))
+    first_steps = int(steps * SUPERVISED_SHARE) if steps > 0 else None  # a time budget finds them by the clock
+    settle("supervised_steps", first_steps if untrained and corpora.has_joint_steps else 0)
 
     strategy = settle("eval_strategy", ("epoch" if args.save_strategy == "epoch" else "steps") if has_dev else "no")
-    settle("save_steps", settle("eval_steps", 0.1))
+    settle("save_steps", settle("eval_steps", args.save_steps or 0.1))
     settle("load_best_model_at_end", strategy != "no" and args.save_strategy != "no")
-    return {**chosen, "untrained": untrained}
+    return plan

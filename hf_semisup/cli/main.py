@@ -1,0 +1,53 @@
+"""`hf-semisup`. A command's module is imported only when it is run."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.metadata import version
+
+from hf_semisup.errors import DivergedError, InputError
+
+COMMANDS = {
+    "train": "train a pair of models on parallel and monolingual text",
+    "compare": "run several methods from one warm start, and test which is best",
+    "translate": "translate standard input, line by line",
+    "score": "score translations with BLEU and chrF, and compare several",
+    "inspect": "show what training would keep and drop",
+}
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn what a user can cure into a message and an exit status."""
+    logging.basicConfig(format="%(message)s")
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        raise SystemExit(141) from None
+    except (InputError, DivergedError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = argparse.ArgumentParser(
+        prog="hf-semisup",
+        description="Train translation models with text that nobody has translated.",
+        epilog="Each command has its own --help.",
+    )
+    parser.add_argument("--version", action="version", version=version("hf_semisup"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(arguments[:1]).command
+    with plain_errors():
+        import_module(f"hf_semisup.cli.{command}").main(arguments[1:])
