@@ -9,6 +9,7 @@ import torch
 from transformers import Seq2SeqTrainingArguments
 
 from hf_semisup.errors import InputError
+from hf_semisup.hardware import has_native_bf16, undo_launcher_thread_limit
 from hf_semisup.methods import METHODS
 from hf_semisup.options import MAX_K, SemiSupervisedOptions, option
 
@@ -83,12 +84,6 @@ _RANGES: dict[str, tuple[float, float]] = {
 }
 
 
-def _has_native_bf16(use_cpu: bool) -> bool:
-    if not use_cpu:
-        return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
-
-
 @dataclass
 class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
     """`Seq2SeqTrainingArguments` with our options. The trainer fills in what is left at None from the data."""
@@ -99,7 +94,7 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
     learning_rate: float | None = option(None, "Peak rate. Default: 5e-5 for trained models, more for untrained ones.")
     optim: str | None = option(None, "Any Trainer optimiser, or muon. Default: AdamW, or muon for untrained models.")
     warmup_steps: float | None = option(None, "Below 1, a share of the run. Default: 0, or 0.05 if untrained.")
-    weight_decay: float | None = option(None, "Default: 0, or 0.05 for new models.")
+    weight_decay: float | None = option(None, "Default: 0, or 0.1 for new models.")
     label_smoothing_factor: float | None = option(None, "Default: 0, or 0.1 for new models.")
     bf16: bool | None = option(None, "bfloat16 mixed precision. Default: on where the device has it natively.")
     train_sampling_strategy: str = option(
@@ -169,8 +164,10 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
     def _choose_hardware(self) -> None:
         if not torch.accelerator.is_available() or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"):
             self.use_cpu = True
+        if self.use_cpu:
+            undo_launcher_thread_limit()
         launcher_precision = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
         self.precision_is_automatic = self.bf16 is None
         if self.bf16 is None:
             self.fp16: bool = self.fp16 or launcher_precision == "fp16"
-            self.bf16 = not self.fp16 and (launcher_precision == "bf16" or _has_native_bf16(self.use_cpu))
+            self.bf16 = not self.fp16 and (launcher_precision == "bf16" or has_native_bf16(self.use_cpu))

@@ -89,6 +89,7 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         args.enable_jit_checkpoint = False  # it saves in the middle of a step; SaveOnInterrupt does its job
 
         self.results: dict[str, Any] = {}
+        self.note: str | None = None  # shown with the scores in the results, the report and the model cards
         self._record, self._meter = RunRecord(), Meter()
         self._routes: dict[str, Route] | None = None
         self._pacer, self._collapse_guard, self._interrupts = Pacer(), CollapseGuard(), SaveOnInterrupt()

@@ -8,7 +8,13 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from hf_semisup.evaluation.significance import RESAMPLES, Standing
+
 METRIC_NAMES = {"bleu": "BLEU", "chrf": "chrF"}
+SIGNIFICANCE_NOTE = (
+    f"± is a 95% confidence interval, and p comes from a paired bootstrap of {RESAMPLES:,} resamples. "
+    "Both cover the choice of sentences, not the choice of seed."
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,8 @@ def run_table(results: dict[str, Any]) -> Table:
                 else:
                     rows[-1] += ["-", f"{scores[metric]:.1f}"]
     notes = [f"{train['steps']:,} steps took {train['seconds'] / 60:.1f} minutes."]
+    if results["note"]:
+        notes.append(results["note"])
     if train["stopped"]:
         notes.append(f"The run stopped early: {train['stopped']}.")
     if after["step"] == 0:
@@ -74,3 +82,15 @@ def run_table(results: dict[str, Any]) -> Table:
         )
     header = [f"{metric} {moment}" for metric in METRIC_NAMES.values() for moment in ("before", "after")]
     return Table(f"Scores of {results['method']}", ["Set", "Direction", *header], rows, notes)
+
+
+def standings_table(title: str, found: dict[str, dict[str, Standing]], baselines: list[str]) -> Table:
+    header, rows = ["System"], [[name] for name in found]
+    for metric, label in METRIC_NAMES.items():
+        header += [label, *(f"against {baseline}" for baseline in baselines)]
+        for row, own in zip(rows, (metrics[metric] for metrics in found.values()), strict=True):
+            row.append(f"{own.score:.1f} ± {own.interval:.1f}")
+            for baseline in baselines:
+                gain = own.score - found[baseline][metric].score
+                row.append(f"{gain:+.1f} (p = {own.p_values[baseline]:.3f})" if baseline in own.p_values else "")
+    return Table(title, header, rows)

@@ -108,9 +108,10 @@ def trainer_for(options: RunOptions, args: SemiSupervisedConfig) -> SemiSupervis
     return trainer
 
 
-def run(options: RunOptions, args: SemiSupervisedConfig) -> SemiSupervisedTrainer:
-    """Train, and publish if the arguments name a local hub or ask for a push."""
+def run(options: RunOptions, args: SemiSupervisedConfig, note: str | None = None) -> SemiSupervisedTrainer:
+    """Train, and publish if the arguments name a local hub or ask for a push. `note` goes wherever scores do."""
     trainer = trainer_for(options, args)
+    trainer.note = note
     trainer.train()
     published = trainer.push_to_hub() if args.hub_dir else {}
     if trainer.is_world_process_zero():

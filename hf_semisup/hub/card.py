@@ -59,6 +59,6 @@ def model_card(source_lang: str, target_lang: str, prefix: str, results: dict[st
             for metric, label in (("bleu", "BLEU"), ("chrf", "chrF"))
         ]
         parts += ["## Scores", _table(["Set", "When", "Metric", "Score", "Signature"], scores) if scores else "None."]
-        if note := results.get("note"):
+        if note := results["note"]:
             parts.append(_plain(note))
     return "\n\n".join(parts) + "\n"

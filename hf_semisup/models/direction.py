@@ -96,6 +96,10 @@ class Direction:
         trust_remote_code: bool = False,
     ) -> "Direction":
         """From a folder or a Hub name, in float32: small updates vanish in narrower weights."""
+        if Path(name, "forward", "config.json").exists():
+            raise InputError(f"{name} holds two models. Name one: {Path(name, 'forward')} or {Path(name, 'reverse')}.")
+        if not Path(name).is_dir() and (str(name).count("/") > 1 or str(name).startswith((".", "/"))):
+            raise InputError(f"Cannot load a translation model from {name}: there is no such folder.")
         try:
             model = AutoModelForSeq2SeqLM.from_pretrained(
                 name, dtype=torch.float32, trust_remote_code=trust_remote_code

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from transformers import GenerationConfig, MarianConfig, MarianMTModel, PreTrainedTokenizerBase
 
 from hf_semisup.errors import InputError
@@ -35,13 +36,13 @@ class ModelSize:
         if pairs < 3_000:
             return cls(128, 2, 2, 2_000, 0.2)
         if pairs < 100_000:
-            return cls(256, 4, 3, 6_000, 0.2) if has_gpu else cls(192, 3, 2, 6_000, 0.1)
+            return cls(256, 4, 3, 6_000, 0.2) if has_gpu else cls(192, 3, 2, 6_000, 0.15)
         if not has_gpu:
             return cls(256, 4, 2, 8_000, 0.1)
         return cls(512, 6, 3, 16_000, 0.2) if pairs < 1_000_000 else cls(512, 6, 6, 32_000, 0.1)
 
 
-def new_marian(tokenizer: PreTrainedTokenizerBase, size: ModelSize) -> MarianMTModel:
+def new_marian(tokenizer: PreTrainedTokenizerBase, size: ModelSize, target_tokens: list[int]) -> MarianMTModel:
     heads = max(size.width // _HEAD_WIDTH, 1)
     feed_forward = size.width * 4 if size.width > 192 else -(-size.width * 8 // 3 // 32) * 32
     tokens = {
@@ -66,7 +67,14 @@ def new_marian(tokenizer: PreTrainedTokenizerBase, size: ModelSize) -> MarianMTM
         **tokens,
     )
     model = MarianMTModel(config)
-    model.get_input_embeddings().weight.data.normal_(std=size.width**-0.5)
+    # Small embeddings, or the tied output layer starts by predicting its own input.
+    model.get_input_embeddings().weight.data.normal_(std=0.35 * size.width**-0.5)
+    for name, module in model.named_modules():
+        if name.endswith(("q_proj", "k_proj", "v_proj", "fc1")):
+            module.weight.data.normal_(std=0.7 * size.width**-0.5)
+    # The output bias is fixed at the tokens' frequencies, which the first steps would otherwise spend time on.
+    counts = torch.bincount(torch.tensor(target_tokens), minlength=len(tokenizer)).add(1).log()
+    model.final_logits_bias[0] = counts - counts.mean()
     model.generation_config = GenerationConfig(
         max_length=_MAX_OUTPUT_TOKENS, suppress_tokens=[tokenizer.unk_token_id, tokenizer.pad_token_id], **tokens
     )

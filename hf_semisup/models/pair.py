@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -81,11 +81,14 @@ class TranslationPair(PreTrainedModel):
         if not pairs:
             raise InputError("The parallel text is empty.")
         chosen = replace(ModelSize.for_data(len(pairs), torch.cuda.is_available()), **size)
-        sample = islice(pairs, 0, None, len(pairs) // _MAX_TOKENIZER_PAIRS + 1)
+        sample = pairs[:: len(pairs) // _MAX_TOKENIZER_PAIRS + 1]
         tokenizer = train_tokenizer(chain(*sample, extra_text), chosen.vocabulary_size, MAX_POSITIONS)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            forward, reverse = new_marian(tokenizer, chosen), new_marian(tokenizer, chosen)
+            reverse, forward = (
+                new_marian(tokenizer, chosen, list(chain(*tokenizer(list(side), verbose=False)["input_ids"])))
+                for side in zip(*sample, strict=True)
+            )
         return cls(
             Direction(forward, tokenizer, source_lang, target_lang),
             Direction(reverse, tokenizer, target_lang, source_lang),

@@ -46,6 +46,7 @@ def results_of(
         "format_version": checkpoints.FORMAT_VERSION,
         "method": args.method if trainer.corpora.has_joint_steps else BASELINE,
         "languages": list(trainer.model.languages),
+        "note": trainer.note,
         "before": record.before,
         "after": {"step": state.best_global_step if kept_best else state.global_step}
         | {name: found.scores for name, found in after.items()},

@@ -14,13 +14,14 @@ from hf_semisup.models.pair import TranslationPair
 from hf_semisup.search.scoring import fixed_log_probs
 from hf_semisup.training.corpora import Corpora
 
-SUPERVISED_SHARE = 0.25
+SUPERVISED_SHARE = 0.3
 
 _CPU_SLICE_TOKENS = 3_072
 _ACTIVATION_BYTES = 64  # for each token, layer and unit of width
 _LENGTH_OPTIONS = ("max_steps", "num_train_epochs", "time_budget")
 _PROBE_PAIRS = 32
 _UNTRAINED_LOSS_SHARE = 0.9
+_BLIND_NATS = 0.005
 
 
 def slice_tokens_for(model: TranslationPair, device: torch.device) -> int:
@@ -33,19 +34,29 @@ def slice_tokens_for(model: TranslationPair, device: torch.device) -> int:
 
 
 def is_untrained(model: TranslationPair, corpora: Corpora) -> bool:
-    """Whether a model predicts the parallel text hardly better than a uniform guess."""
+    """Whether a model predicts the parallel text hardly better than a guess, or no better than from wrong sources."""
     sides = list(map(list, zip(*corpora.pairs[:: len(corpora.pairs) // _PROBE_PAIRS + 1], strict=True)))
     for direction, (sources, targets) in zip(model.directions.values(), (sides, sides[::-1]), strict=True):
         examples = list(zip(direction.encode_sources(sources), direction.encode_targets(targets), strict=True))
-        loss = -fixed_log_probs(direction, examples, _CPU_SLICE_TOKENS).sum() / sum(len(one[1]) for one in examples)
-        if loss > _UNTRAINED_LOSS_SHARE * math.log(len(direction.tokenizer)):
+        mismatched = [(examples[index - 1][0], target) for index, (_, target) in enumerate(examples)]
+        tokens = sum(len(target) for _, target in examples)
+        loss, blind = (
+            -fixed_log_probs(direction, rows, _CPU_SLICE_TOKENS).sum() / tokens for rows in (examples, mismatched)
+        )
+        is_blind = len(examples) >= _PROBE_PAIRS // 2 and abs(blind - loss) < _BLIND_NATS
+        if is_blind or loss > _UNTRAINED_LOSS_SHARE * math.log(len(direction.tokenizer)):
             return True
     return False
 
 
-def _sentences_from_scratch(pairs: int, has_joint_steps: bool, on_cpu: bool) -> float:
-    """How many pairs to show untrained models. Small corpora need many passes; monolingual text delays overfitting."""
-    return max(1_900 * math.sqrt(pairs) * (1 if on_cpu else 3), 2 * pairs) * (1.5 if has_joint_steps else 1)
+def _sentences_from_scratch(pairs: int, on_cpu: bool) -> float:
+    """How many pairs to show untrained models. The smaller the corpus, the more passes it needs."""
+    return max(1_300 * math.sqrt(pairs) * (1 if on_cpu else 4), 2 * pairs)
+
+
+def _rate_from_scratch(model: TranslationPair, optimiser: str) -> float:
+    width = max(getattr(direction.model.config, "hidden_size", 512) for direction in model.directions.values())
+    return min(1.35 / width, 0.01) if optimiser == MUON else min(0.35 / width, 0.002)
 
 
 @dataclass(frozen=True)
@@ -81,14 +92,14 @@ def choose(args: SemiSupervisedConfig, model: TranslationPair, corpora: Corpora,
     step_pairs = min(128 if on_cpu or pairs < 100_000 else 512, max(pairs // 8, 8)) if untrained else 32
     batch = settle("per_device_train_batch_size", max(step_pairs // shares, 1))
     optimiser = settle("optim", MUON if untrained else "adamw_torch_fused")
-    settle("learning_rate", {(True, True): 3e-3, (True, False): 7e-4}.get((untrained, optimiser == MUON), 5e-5))
-    settle("weight_decay", 0.05 if model.is_new else 0.0)
+    settle("learning_rate", _rate_from_scratch(model, optimiser) if untrained else 5e-5)
+    settle("weight_decay", 0.1 if model.is_new else 0.0)
     settle("label_smoothing_factor", 0.1 if model.is_new else 0.0)
     settle("slice_tokens", slice_tokens_for(model, args.device))
 
     usual_epochs = 3.0
     if untrained and pairs:
-        usual_epochs = min(_sentences_from_scratch(pairs, corpora.has_joint_steps, on_cpu) / pairs, 200)
+        usual_epochs = min(_sentences_from_scratch(pairs, on_cpu) / pairs, 200)
     epochs, steps = settle("num_train_epochs", usual_epochs), args.max_steps
     if settle("time_budget", None) is None and steps < 0:
         size = BatchSize((args.batch_tokens or batch) * shares, in_tokens=bool(args.batch_tokens))

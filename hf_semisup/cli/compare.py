@@ -1,0 +1,56 @@
+"""`hf-semisup compare`."""
+
+import argparse
+from pathlib import Path
+
+from hf_semisup.cli.train import run_parser, split_options
+from hf_semisup.errors import InputError
+from hf_semisup.experiment.compare import DEFAULT_MINUTES, Arm, compare
+from hf_semisup.methods import BASELINE, DEFAULT_METHOD, METHODS, RIVAL
+
+
+def _varied_arms(parser: argparse.ArgumentParser, method: str, variation: str) -> list[Arm]:
+    name, _, values = variation.partition("=")
+    if not values or name in ("method", "output_dir"):
+        raise InputError(f"--vary {variation} should name a training option and its values, as in --vary k=1,5,10.")
+    arms = []
+    for value in values.split(","):
+        typed = [] if value.lower() == "none" else [f"--{name}={value}"]
+        parsed, unknown = parser.parse_known_args(typed)
+        _, varied = split_options(vars(parsed))
+        if unknown or (typed and not varied):
+            raise InputError(f"--vary {variation}: {name} is not a training option. Files and models are shared.")
+        arms.append(Arm(method, varied or {name: None}))
+    return arms
+
+
+def main(arguments: list[str]) -> None:
+    parser = run_parser(
+        "hf-semisup compare",
+        "Run several methods, or several values of an option, from one shared checkpoint. Each run gets --time_budget "
+        f"minutes (default {DEFAULT_MINUTES:g}) or --max_steps steps. Repeat the command to resume, or to add runs.",
+    )
+    own = parser.add_argument_group("comparison", argument_default=argparse.SUPPRESS)
+    own.add_argument(
+        "--methods",
+        nargs="+",
+        choices=list(METHODS),
+        metavar="METHOD",
+        help=f"Methods to run beside {BASELINE} and {RIVAL}. Default: all, or none with --vary or --method.",
+    )
+    own.add_argument("--vary", nargs="+", action="extend", metavar="NAME=A,B", help="A run of --method for each value.")
+    own.add_argument("--warm_start", type=Path, help="A finished run to start from. Default: train a supervised one.")
+    own.add_argument("--warm_steps", type=int, help="Steps of that supervised run. Default: by the data.")
+    own.add_argument("--jobs", type=int, help="Runs at once, which share the cores equally. Default: 1.")
+    values = vars(parser.parse_args(arguments))
+    if "output_dir" not in values:
+        parser.error("give --output_dir")
+    values.pop("resume_from_checkpoint", None)  # a comparison always resumes
+
+    method, variations = values.pop("method", None), values.pop("vary", [])
+    methods = values.pop("methods", [] if variations or method else list(METHODS))
+    arms = [Arm(name, {}) for name in (BASELINE, RIVAL, *methods, *([method] if method and not variations else []))]
+    arms += [arm for one in variations for arm in _varied_arms(parser, method or DEFAULT_METHOD, one)]
+    how = {name: values.pop(name) for name in ("warm_start", "warm_steps", "jobs") if name in values}
+    folder = Path(values.pop("output_dir"))
+    compare(*split_options(values), folder, list({arm.name: arm for arm in arms}.values()), **how)

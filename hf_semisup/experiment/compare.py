@@ -1,0 +1,165 @@
+"""Several runs from one shared checkpoint, each with the same budget."""
+
+import multiprocessing
+import os
+import re
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import PartialState
+
+from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.errors import InputError
+from hf_semisup.experiment.run import RunText, trainer_for
+from hf_semisup.experiment.verdict import COMPARISON_NAME, write_verdict
+from hf_semisup.files import make_folder, read_json, write_json
+from hf_semisup.hardware import usable_cores
+from hf_semisup.methods import BASELINE, RIVAL, Method
+from hf_semisup.models.new import ModelSize
+from hf_semisup.options import RunOptions
+from hf_semisup.training.checkpoints import FORMAT_VERSION, RESULTS_NAME
+
+DEFAULT_MINUTES = 10.0
+
+_SETTINGS_NAME = "settings.json"
+_BUDGETS = ("time_budget", "max_steps", "num_train_epochs")
+_METHOD_VALUES = {one.name for one in fields(Method)}
+_INHERITED = ("optim", "per_device_train_batch_size", "weight_decay", "label_smoothing_factor")
+_RESTART_RATE_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One run of a comparison: a method, and perhaps a value for one option."""
+
+    method: str
+    varied: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return " ".join([self.method, *(f"{name}={value}" for name, value in self.varied.items())])
+
+    @property
+    def folder_name(self) -> str:
+        return re.sub(r"[^\w.=-]", lambda found: f"%{ord(found[0]):02X}", self.name.replace(" ", "_", 1))
+
+    def settings(self, shared: dict[str, Any]) -> dict[str, Any]:
+        if self.method in (BASELINE, RIVAL) and not self.varied:  # the yardsticks stay what their names say
+            shared = {name: value for name, value in shared.items() if name not in _METHOD_VALUES}
+        return shared | self.varied | {"method": self.method}
+
+
+def _finish(options: RunOptions, settings: dict[str, Any], folder: Path, threads: int | None = None) -> None:
+    """Run, resume or skip one run. With `threads` it is one of several at once, and prints to a file."""
+    if (folder / RESULTS_NAME).exists():
+        return
+    make_folder(folder, "output_dir")
+    if threads:
+        torch.set_num_threads(threads)
+    with (
+        (folder / "log.txt").open("a", buffering=1, encoding="utf-8") if threads else nullcontext(sys.stderr) as log,
+        redirect_stdout(log),
+        redirect_stderr(log),
+    ):
+        args = SemiSupervisedConfig(output_dir=str(folder), resume_from_checkpoint="true", **settings)
+        trainer_for(options, args).train()
+
+
+def _claim(folder: Path, settings: dict[str, Any]) -> None:
+    """Runs in one folder can be compared only if they shared their text, start and budget."""
+    make_folder(folder, "output_dir")
+    if not (folder / _SETTINGS_NAME).exists():
+        if any(folder.iterdir()):
+            raise InputError(f"{folder} holds other files than a comparison's. Choose another output_dir.")
+        write_json(folder / _SETTINGS_NAME, {"format_version": FORMAT_VERSION, "settings": settings})
+    stored = read_json(folder / _SETTINGS_NAME)["settings"]
+    for name in sorted({*stored, *settings}):
+        if stored.get(name) != settings.get(name) and any(folder.glob("*/*")):
+            raise InputError(
+                f"The comparison in {folder} has {name}={stored.get(name)}, not {settings.get(name)}. "
+                "Repeat its options to resume it, or choose another output_dir."
+            )
+    write_json(folder / _SETTINGS_NAME, {"format_version": FORMAT_VERSION, "settings": settings})
+
+
+def _continuing(start: Path) -> dict[str, Any]:
+    """Settings for going on as the warm start was trained."""
+    if not (start / RESULTS_NAME).exists():
+        raise InputError(f"{start} has no {RESULTS_NAME}. --warm_start names the output folder of a finished run.")
+    earlier = read_json(start / RESULTS_NAME)["options"]
+    settings = {name: earlier[name] for name in _INHERITED}
+    return settings | {"learning_rate": earlier["learning_rate"] * _RESTART_RATE_SHARE, "warmup_steps": 0.05}
+
+
+def compare(
+    options: RunOptions,
+    settings: dict[str, Any],
+    folder: Path,
+    arms: list[Arm],
+    warm_start: Path | None = None,
+    warm_steps: int | None = None,
+    jobs: int = 1,
+) -> None:
+    """Train the warm start unless it or two models are given, then each arm, then write the verdict.
+
+    `settings` are arguments of `SemiSupervisedConfig` for every arm. Finished runs are kept, so a call can be repeated.
+    """
+    if not any(name in settings for name in _BUDGETS):
+        settings = settings | {"time_budget": DEFAULT_MINUTES}
+    settings = {"save_total_limit": 2} | settings
+    for arm in arms:
+        if arm.varied.keys() & _BUDGETS:
+            raise InputError(f"{arm.name} would have another budget than the other runs.")
+        args = SemiSupervisedConfig(output_dir=str(folder), **arm.settings(settings))
+    if args.push_to_hub or args.hub_dir:
+        raise InputError("compare publishes nothing. Run `hf-semisup train` with the method that wins.")
+    if jobs < 1 or (jobs > 1 and args.world_size > 1):
+        raise InputError("--jobs must be at least 1, and exactly 1 under a launcher with several processes.")
+    if sum(map(bool, (warm_start, warm_steps, options.forward_model or options.reverse_model))) > 1:
+        raise InputError("Give one start only: --warm_start, --warm_steps, or --forward_model and --reverse_model.")
+    text = RunText(options)
+    if text.dev is None or not (text.monolingual or text.synthetic):
+        raise InputError("A comparison needs a dev set and monolingual text. Give --dev and --target_monolingual.")
+
+    state = PartialState()
+    with state.main_process_first():
+        start = {"warm_start": warm_start and str(warm_start), "warm_steps": warm_steps}
+        _claim(
+            folder, asdict(options) | {name: value for name, value in settings.items() if name != "hub_token"} | start
+        )
+    if not (options.forward_model or options.reverse_model):
+        if warm_start is None:
+            warm_start = folder / "warm-start"
+            first = {
+                name: value for name, value in Arm(BASELINE, {}).settings(settings).items() if name not in _BUDGETS
+            }
+            _finish(options, first | {"max_steps": warm_steps or -1}, warm_start)
+        settings = _continuing(warm_start) | settings
+        no_size = dict.fromkeys(one.name for one in fields(ModelSize))
+        models = {f"{role}_model": str(warm_start / role) for role in ("forward", "reverse")}
+        options = replace(options, **no_size, **models)  # type: ignore[arg-type]
+
+    runs = [(options, arm.settings(settings), folder / arm.folder_name) for arm in arms]
+    if jobs == 1:
+        for arm, run in zip(arms, runs, strict=True):
+            state.print(f"\n{arm.name}", file=sys.stderr)
+            _finish(*run)
+    else:
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"  # each job keeps to its own cores
+        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+            waiting = [pool.submit(_finish, *run, max(usable_cores() // jobs, 1)) for run in runs]
+            try:
+                for arm, future in zip(arms, waiting, strict=True):
+                    print(f"{arm.name}: see {folder / arm.folder_name / 'log.txt'}", file=sys.stderr)
+                    future.result()
+            finally:
+                pool.shutdown(cancel_futures=True)
+    if state.is_main_process:
+        for table in write_verdict(folder, {arm.name: folder / arm.folder_name for arm in arms}, text):
+            table.print()
+        print(f"\n{COMPARISON_NAME} and report.html are in {folder}.", file=sys.stderr)

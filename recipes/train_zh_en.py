@@ -1,0 +1,22 @@
+"""Train a Chinese-English pair with monolingual text, and publish it to a local hub.
+
+Give --data DIR, a folder with train.zh, train.en, dev.*, test.*, mono.zh and mono.en. Without it, a synthetic demo
+runs offline. Every option of `hf-semisup train` works here.
+"""
+
+from hf_semisup.cli.recipe import run_recipe
+from hf_semisup.experiment.demo import write_demo_corpus
+
+LANGUAGES = {"source_lang": "zh", "target_lang": "en"}
+DEMO = {
+    "width": 64,
+    "dropout": 0.1,
+    "per_device_train_batch_size": 32,
+    "learning_rate": 6e-3,
+    "max_steps": 700,
+    "supervised_steps": 300,
+    "logging_steps": 0.2,
+}
+
+if __name__ == "__main__":
+    run_recipe(__doc__, LANGUAGES, write_demo_corpus, DEMO)

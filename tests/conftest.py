@@ -1,0 +1,60 @@
+import os
+
+os.environ |= {
+    "HF_HUB_OFFLINE": "1",
+    "OMP_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+import pytest
+from filelock import FileLock
+
+from hf_semisup import SemiSupervisedTrainer, TranslationPair
+from hf_semisup.experiment.demo import write_demo_corpus
+from tests.tiny import config, read_rows
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory, worker_id):
+    """A folder that all workers see, so that they train one pair between them."""
+    base = tmp_path_factory.getbasetemp()
+    return base if worker_id == "master" else base.parent
+
+
+@pytest.fixture(scope="session")
+def corpus(shared):
+    folder = shared / "corpus"
+    with FileLock(shared / "corpus.lock"):
+        if not folder.exists():
+            write_demo_corpus(folder, {"train": 400, "dev": 21, "test": 12, "mono.zh": 90, "mono.en": 100})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(shared, corpus):
+    """The output folder of a tiny pair that has half learnt the toy grammar, so its latents end and differ."""
+    folder = shared / "trained"
+    with FileLock(shared / "trained.lock"):
+        if not (folder / "results.json").exists():
+            rows = read_rows(corpus, "train")
+            size = {"width": 32, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0.0}
+            args = config(folder, max_steps=300, per_device_train_batch_size=16, learning_rate=1e-2)
+            pair = TranslationPair.from_scratch(rows, "zh", "en", **size)
+            SemiSupervisedTrainer(pair, args, train_dataset=rows).train()
+    return folder
+
+
+@pytest.fixture
+def pair(trained):
+    return TranslationPair.from_pretrained(trained)
+
+
+@pytest.fixture
+def rows(corpus):
+    return read_rows(corpus, "train")
+
+
+@pytest.fixture
+def dev(corpus):
+    return read_rows(corpus, "dev")

@@ -1,0 +1,154 @@
+"""Each fast path against stock transformers."""
+
+import pytest
+import torch
+
+from benchmarks.textbook import Plain
+from hf_semisup.search import head
+from hf_semisup.search.beam import best_continuations
+from hf_semisup.search.generation import search, settings_of
+from hf_semisup.search.kernels import dropout
+from hf_semisup.search.latents import LiveSearch
+from hf_semisup.search.scoring import has_fast_path, log_probs, packed_log_probs, stock_log_probs
+from hf_semisup.search.translation import translate
+from tests.tiny import FAMILIES, SENTENCES, assert_close, autograd_gradient, lines, random_direction
+
+INPUTS = {"padded": SENTENCES, "unpadded": ["the cat sat", "the dog sat", "the cat ran"]}
+
+
+@pytest.fixture(params=FAMILIES)
+def direction(request):
+    found = random_direction(request.param)
+    assert has_fast_path(found)
+    return found
+
+
+def stock_beams(direction, source, limit, **settings):
+    rows = direction.model.generate(torch.tensor([source]), max_length=limit + 1, **settings)[:, 1:].tolist()
+    end = direction.tokenizer.eos_token_id
+    return [row[: row.index(end) + 1] if end in row else row for row in rows]
+
+
+@pytest.mark.parametrize("inputs", INPUTS)
+@pytest.mark.parametrize("score", [packed_log_probs, stock_log_probs])
+def test_scores_and_gradients_equal_the_models_forward(direction, inputs, score):
+    sources = [text for text in INPUTS[inputs] for _ in INPUTS[inputs]]
+    targets = INPUTS[inputs] * len(INPUTS[inputs])
+    examples = list(zip(direction.encode_sources(sources), direction.encode_targets(targets), strict=True))
+    found, expected = score(direction, examples), Plain(direction.model, direction.tokenizer).score(sources, targets)[0]
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4)
+    incoming = torch.linspace(-1, 2, len(examples))
+    assert_close(*(autograd_gradient(direction.model, scores @ incoming) for scores in (found, expected)))
+
+
+def test_output_layer_in_blocks_equals_the_whole(direction, monkeypatch):
+    monkeypatch.setattr(head, "_CPU_LOGITS", (1, 1))
+    monkeypatch.setattr(head, "_MIN_ROWS", 16)
+    examples = [(s, t) for s in direction.encode_sources(SENTENCES) for t in direction.encode_targets(SENTENCES)]
+    found, expected = (score(direction, examples, 0.1).sum() for score in (packed_log_probs, stock_log_probs))
+    assert_close(*(autograd_gradient(direction.model, total) for total in (found, expected)))
+
+
+@pytest.mark.parametrize("inputs", INPUTS)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"num_beams": 10, "num_return_sequences": 10, "early_stopping": True},
+        {"num_beams": 4, "num_return_sequences": 2, "length_penalty": 0.6},
+        {"num_beams": 3, "num_return_sequences": 3, "early_stopping": "never", "no_repeat_ngram_size": 2},
+        {"num_beams": 3, "num_return_sequences": 1, "forced_bos_token_id": 70, "bad_words_ids": [[1], [70, 71]]},
+        {"num_beams": 1, "num_return_sequences": 1},
+        {"num_beams": 2, "num_return_sequences": 2, "repetition_penalty": 1.5},
+    ],
+)
+def test_search_finds_what_stock_generate_finds_for_each_sentence_alone(direction, inputs, settings):
+    sources = direction.encode_sources(INPUTS[inputs])
+    limits = [len(source) + 3 for source in sources]
+    found = search(direction, sources, limits, settings_of(direction, **settings))
+    expected = [stock_beams(direction, *one, **settings) for one in zip(sources, limits, strict=True)]
+    assert [[one.tokens for one in row] for row in found] == expected
+
+
+def test_searched_log_probs_are_the_models_own(direction):
+    sources = direction.encode_sources(SENTENCES)
+    found = search(direction, sources, [8] * len(sources), settings_of(direction, num_beams=3, num_return_sequences=3))
+    examples = [(source, one.tokens) for source, row in zip(sources, found, strict=True) for one in row]
+    expected = stock_log_probs(direction, examples).tolist()
+    assert [one.log_prob for row in found for one in row] == pytest.approx(expected, abs=1e-3)
+
+
+def test_banned_tokens_never_appear(direction):
+    sources = direction.encode_sources(SENTENCES)
+    limits = [6] * len(sources)
+    used = {
+        token
+        for row in search(direction, sources, limits, settings_of(direction, num_return_sequences=1))
+        for token in row[0].tokens
+    }
+    direction.model.generation_config.suppress_tokens = sorted(used)
+    again = search(direction, sources, limits, settings_of(direction, num_return_sequences=1))
+    assert not used & {token for row in again for token in row[0].tokens}
+
+
+def test_trained_latents_and_translations_equal_stock(pair, corpus):
+    direction, sentences = pair.directions["reverse"], lines(corpus / "mono.en")[:40]
+    found = LiveSearch(direction, 10).candidates(sentences, direction.encode_sources(sentences))
+    expected = Plain(direction.model, direction.tokenizer).latents(sentences, 10)
+    assert [list(dict.fromkeys(one.text for one in row if one.ended and one.text)) for row in found] == [
+        list(filter(None, row)) for row in expected
+    ]
+    stock = direction.model.generate(**direction.tokenizer(sentences, padding=True, return_tensors="pt"))
+    assert translate(direction, sentences) == direction.tokenizer.batch_decode(stock, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("vocabulary", [7, 600, 6_000, 32_128])
+def test_two_level_top_k_is_top_k(vocabulary):
+    generator = torch.Generator().manual_seed(vocabulary)
+    scores, beams = torch.randn(5, 4, vocabulary, generator=generator), torch.randn(5, 4, generator=generator)
+    scores[0, 0, -1] = 9
+    values, parents, tokens = best_continuations(scores, beams, 8)
+    expected = (scores + beams[..., None]).flatten(1).topk(8)
+    assert torch.equal(values, expected.values)
+    assert torch.equal(parents * vocabulary + tokens, expected.indices)
+
+
+def test_search_ignores_dropout_and_gives_training_mode_back():
+    direction = random_direction("marian", dropout=0.3)
+    sources = direction.encode_sources(SENTENCES)
+    expected = LiveSearch(direction, 3).candidates(SENTENCES, sources)
+    direction.model.train()
+    assert LiveSearch(direction, 3).candidates(SENTENCES, sources) == expected
+    with pytest.raises(IndexError):
+        LiveSearch(direction, 3).candidates(["x"], [[10**6]])
+    assert all(module.training for module in direction.model.modules())
+    assert direction.model.config._attn_implementation == "sdpa"
+
+
+def test_sampled_latents_vary_with_the_seed(pair, corpus):
+    direction, sentences = pair.directions["reverse"], lines(corpus / "mono.en")[:8]
+
+    def sample(seed):
+        torch.manual_seed(seed)
+        return LiveSearch(direction, 3, sampled=True).candidates(sentences, direction.encode_sources(sentences))
+
+    assert sample(0) == sample(0) != sample(1)
+    assert all(len(row) == 3 for row in sample(0))
+
+
+def test_a_model_that_differs_from_its_family_takes_the_stock_path():
+    direction = random_direction("bart")
+    direction.model.lm_head.register_forward_hook(lambda module, inputs, output: output * 2)
+    assert not has_fast_path(direction)
+    examples = list(zip(direction.encode_sources(SENTENCES), direction.encode_targets(SENTENCES), strict=True))
+    expected = Plain(direction.model, direction.tokenizer).score(SENTENCES, SENTENCES)[0]
+    torch.testing.assert_close(log_probs(direction, examples), expected)
+
+
+def test_dropout_keeps_the_mean_and_follows_the_seed():
+    torch.manual_seed(0)
+    found = dropout(torch.ones(200_000), 0.25)
+    assert (found == 0).float().mean() == pytest.approx(0.25, abs=0.005)
+    assert found.mean() == pytest.approx(1, abs=0.01)
+    assert not torch.equal(dropout(torch.ones(200_000), 0.25), found)
+    torch.manual_seed(0)
+    assert torch.equal(dropout(torch.ones(200_000), 0.25), found)

@@ -1,0 +1,144 @@
+import json
+import sqlite3
+import sys
+
+import pytest
+import sacrebleu
+import torch
+from datasets import Dataset
+from transformers import GenerationConfig, Seq2SeqTrainer, Seq2SeqTrainingArguments
+
+from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer
+from hf_semisup.training.budget import TimeBudget
+from hf_semisup.training.muon import Muon
+from tests.tiny import assert_same_weights, config, lines, run
+
+STOCK = """
+import json, sys
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(sys.argv[1]), AutoTokenizer.from_pretrained(sys.argv[1])
+found = model.generate(**tokenizer(json.loads(sys.argv[2]), padding=True, return_tensors="pt"))
+assert "hf_semisup" not in sys.modules
+print(json.dumps(tokenizer.batch_decode(found, skip_special_tokens=True)))
+"""
+
+
+def test_they_are_the_stock_classes():
+    assert issubclass(SemiSupervisedTrainer, Seq2SeqTrainer)
+    assert issubclass(SemiSupervisedConfig, Seq2SeqTrainingArguments)
+
+
+def test_published_models_give_the_scored_translations_in_a_fresh_process(
+    pair, rows, dev, corpus, tmp_path, monkeypatch
+):
+    args = config(
+        tmp_path / "out", max_steps=3, hub_dir=str(tmp_path / "hub"), hub_model_id="me/news", generation_num_beams=3
+    )
+    trainer = SemiSupervisedTrainer(
+        model=pair,
+        args=args,
+        train_dataset=Dataset.from_list([{"translation": row} for row in rows]),
+        eval_dataset=Dataset.from_list(dev),
+        target_monolingual=Dataset.from_dict({"text": lines(corpus / "mono.en")}).to_iterable_dataset(3),
+        source_monolingual=corpus / "mono.zh",
+    )
+    trainer.train()
+    assert set(trainer.push_to_hub()) == {"me/news-zh-en", "me/news-en-zh"}
+
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    found = json.loads(run(sys.executable, "-c", STOCK, "me/news-en-zh", json.dumps([row["en"] for row in dev])))
+    assert found == lines(tmp_path / "out/translations/dev.en-zh.txt")
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    scores, references = results["after"]["dev"]["en-zh"], [[row["zh"] for row in dev]]
+    assert scores["bleu"] == pytest.approx(sacrebleu.corpus_bleu(found, references, tokenize="zh").score)
+    assert scores["chrf"] == pytest.approx(sacrebleu.corpus_chrf(found, references).score)
+    assert "tok:zh" in scores["bleu_signature"]
+    assert results["train"]["monolingual_sentences"] == 3 * 2 * 32
+    card = next((tmp_path / "hub").glob("models--me--news-en-zh/snapshots/*/README.md")).read_text()
+    assert all(fact in card for fact in ("- en\n- zh", "round-trip", "| parallel | 400 |", f"{scores['bleu']:.1f}"))
+
+
+def test_named_dev_sets_and_compute_metrics(pair, dev, tmp_path):
+    def compute_metrics(prediction):
+        predictions, labels = prediction
+        assert prediction.tokenizer.decode(predictions[0], skip_special_tokens=True)
+        return {"rows": len(labels)}
+
+    sets = {"news": dev[:3], "talk": dev[3:10]}
+    trainer = SemiSupervisedTrainer(pair, config(tmp_path), eval_dataset=sets, compute_metrics=compute_metrics)
+    metrics = trainer.evaluate()
+    assert (metrics["eval_rows"], metrics["eval_news_forward_rows"], metrics["eval_talk_reverse_rows"]) == (3, 3, 7)
+    predicted = trainer.predict(dev[3:10])
+    assert predicted.metrics["test_bleu"] == metrics["eval_talk_bleu"]
+    assert len(predicted.predictions["zh-en"]) == 7
+
+
+def test_generation_config_changes_only_what_it_sets(pair, dev, tmp_path):
+    args = config(tmp_path, generation_config=GenerationConfig(max_new_tokens=2))
+    found = SemiSupervisedTrainer(pair, args).predict(dev[:3]).predictions["zh-en"]
+    assert [len(text.split()) for text in found] == [2, 2, 2]
+    assert pair.forward_model.generation_config.suppress_tokens
+
+
+def test_an_epoch_is_a_pass_over_the_parallel_text(pair, rows, corpus, tmp_path):
+    args = config(tmp_path, num_train_epochs=2, per_device_train_batch_size=4, monolingual_batch_size=3, k=1)
+    trainer = SemiSupervisedTrainer(pair, args, train_dataset=rows[:10], target_monolingual=corpus / "mono.en")
+    trainer.train()
+    assert (trainer.state.global_step, trainer.results["train"]["monolingual_sentences"]) == (6, 18)
+
+
+def test_a_frozen_translator_translates_each_sentence_once_and_its_store_is_reused(
+    trained, pair, rows, corpus, tmp_path
+):
+    sentences = lines(corpus / "mono.en")[:12]
+
+    def train(name, pair):
+        options = {
+            "method": "back-translation",
+            "max_steps": 9,
+            "per_device_train_batch_size": 4,
+            "learning_rate": 0.01,
+        }
+        args = config(tmp_path / name, latent_store=str(tmp_path / "store"), **options)
+        trainer = SemiSupervisedTrainer(pair, args, train_dataset=rows, target_monolingual=sentences)
+        trainer.train()
+        return trainer.model, trainer._routes["target"].source.searched
+
+    start = pair.directions["reverse"]
+    beams = start.model.generate(**start.tokenizer(sentences, padding=True, return_tensors="pt"), num_beams=1)
+    expected = dict(zip(sentences, start.tokenizer.batch_decode(beams, skip_special_tokens=True), strict=True))
+    first, first_searched = train("first", pair)
+    second, second_searched = train("second", type(pair).from_pretrained(trained))
+    assert (first_searched, second_searched) == (12, 0)
+    assert_same_weights(first, second)
+    [table] = (tmp_path / "store").glob("*/*.sqlite")
+    stored = sqlite3.connect(table).execute("SELECT * FROM latents")
+    assert {sentence: json.loads(found)[0][0] for sentence, found in stored} == expected
+
+
+@pytest.mark.parametrize("supervised_steps", [0, 50, None])
+def test_a_time_budget_is_met_when_joint_steps_cost_more(supervised_steps):
+    budget, step, elapsed = TimeBudget(600, supervised_steps), 0, 0.0
+    while step < budget.steps:
+        is_joint = budget.supervised_steps is not None and step >= budget.supervised_steps
+        step, elapsed = step + 1, elapsed + (5 if step == 0 else 1.4 if is_joint else 0.2)
+        budget.revise(step, elapsed)
+    assert elapsed == pytest.approx(600, abs=2)
+    assert 0 <= budget.supervised_steps < step
+
+
+def test_muon_steps_as_torchs_muon_and_adamw_do():
+    torch.manual_seed(0)
+    ours, theirs = (torch.nn.Sequential(torch.nn.Linear(8, 24), torch.nn.Linear(24, 8)) for _ in range(2))
+    theirs.load_state_dict(ours.state_dict())
+    optimisers = [
+        Muon(ours, torch.bfloat16, 0.1, lr=0.01, betas=(0.9, 0.99), eps=1e-8),
+        torch.optim.Muon([layer.weight for layer in theirs], 0.01, 0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW([layer.bias for layer in theirs], 0.01, (0.9, 0.99), weight_decay=0),
+    ]
+    for _ in range(3):
+        for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            mine.grad = other.grad = torch.randn_like(mine)
+        for optimiser in optimisers:
+            optimiser.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=6e-4)
