@@ -52,7 +52,7 @@ def random_model(family, tokenizer, seed=0, **overrides):
     if "t5" not in family:
         sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 32, "layerdrop": 0.0}
         shape = {f"{stack}_{name}": value for stack in ("encoder", "decoder") for name, value in sizes.items()}
-        shape |= {"max_position_embeddings": 128, "init_std": 0.3, "dropout": 0.0, "attention_dropout": 0.0}
+        shape |= {"max_position_embeddings": 320, "init_std": 0.3, "dropout": 0.0, "attention_dropout": 0.0}
         shape |= {"forced_eos_token_id": None}
     settings = {"vocab_size": len(tokenizer), "d_model": 16, "decoder_start_token_id": start} | tokens | shape
     return AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(family, **settings | overrides))

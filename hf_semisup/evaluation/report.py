@@ -64,11 +64,17 @@ def _chart(metrics: tuple[str, ...], runs: dict[str, Curves]) -> str | None:
     if not metrics:
         return None
     rows = -(-len(metrics) // 3)
-    figure = Figure(figsize=(11, 2.7 * rows + 0.6), layout="constrained")
+    top = 0.35 + (0.25 * -(-len(runs) // 3) + 0.1 if len(runs) > 1 else 0)  # inches, with room for the legend
+    height = 2.7 * rows + top - 0.3
+    figure = Figure(figsize=(11, height))
+    # Set by hand: an automatic layout takes longer than all the rest of the report.
+    figure.subplots_adjust(0.06, 0.5 / height, 0.99, 1 - top / height, wspace=0.22, hspace=0.45)
     colours = colormaps["tab10" if len(runs) <= 10 else "tab20"]
     lines = {}
     for place, metric in enumerate(metrics, 1):
-        axes = figure.add_subplot(rows, 3, place, title=metric, xlabel="minutes of training")
+        axes = figure.add_subplot(rows, 3, place, xlabel="minutes of training")
+        axes.set_title(metric, y=1)
+        axes.locator_params(nbins=4)
         axes.grid(alpha=0.3)
         for number, (name, run) in enumerate(runs.items()):
             if points := [(entry["step_seconds"] / 60, entry[metric]) for entry in run.log if metric in entry]:
@@ -77,7 +83,7 @@ def _chart(metrics: tuple[str, ...], runs: dict[str, Curves]) -> str | None:
     # Left as text, names are drawn with the browser's fonts, which have Chinese.
     with rc_context({"svg.fonttype": "none", "text.parse_math": False}):
         if len(runs) > 1:
-            figure.legend(list(lines.values()), list(lines), loc="outside upper center", ncols=3, frameon=False)
+            figure.legend(list(lines.values()), list(lines), loc="upper center", ncols=3, frameon=False)
         figure.savefig(image, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
 

@@ -95,11 +95,13 @@ def test_the_models_length_penalty_changes_nothing(pair, data, tmp_path, penalty
 
 
 def test_mean_sampled_gradient_is_the_exact_one(pair, data, tmp_path):
-    data = {"train_dataset": data["train_dataset"][:1], "target_monolingual": data["target_monolingual"][:1]}
+    forward, reverse = plain(pair)
+    there, back, counts, _ = round_trip_scores(reverse, forward, data["target_monolingual"], 3)
+    least_certain = data["target_monolingual"][((there + back).softmax(1).amax(1) + ~counts.all(1)).argmin()]
+    data = {"train_dataset": data["train_dataset"][:1], "target_monolingual": [least_certain]}
     options = {"method": "autoencoder", "k": 3, "target_weight": 1.0, "per_device_train_batch_size": 1}
     exact, _ = step_gradient(pair, tmp_path / "exact", data, **options)
 
-    forward, reverse = plain(pair)
     there, back, counts, tokens = round_trip_scores(reverse, forward, data["target_monolingual"], 3)
     assert counts.all()
     joint = (there + back)[0]
@@ -113,7 +115,7 @@ def test_mean_sampled_gradient_is_the_exact_one(pair, data, tmp_path):
     flat = torch.cat([one.flatten() for one in exact.values()])
     torch.testing.assert_close(posterior @ outcomes, flat, atol=1e-4, rtol=1e-3)
 
-    # With as many copies of the sentence as draws, one step's gradient is a mean of single samples.
+    # How much of each latent's gradient a step took.
     def shares(seed, samples):
         found, _ = step_gradient(
             pair, tmp_path / f"{seed}-{samples}", data, posterior_samples=samples, seed=seed, **options
@@ -245,7 +247,8 @@ def test_two_processes_give_the_gradient_log_and_scores_of_one(pair, trained, da
         history = json.loads((tmp_path / name / "history.json").read_text())["log"]
         same_losses(next(entry for entry in history if "loss" in entry), expected_log)
         two, one = (json.loads((tmp_path / run / "results.json").read_text()) for run in (name, f"{name}-alone"))
-        assert two["before"]["dev"]["zh-en"] == pytest.approx(one["before"]["dev"]["zh-en"], rel=1e-5)
+        for score in ("bleu", "chrf", "loss"):
+            assert two["before"]["dev"]["zh-en"][score] == pytest.approx(one["before"]["dev"]["zh-en"][score], rel=1e-5)
         assert len(lines(tmp_path / name / "translations/dev.zh-en.txt")) == 7
 
 
