@@ -11,6 +11,9 @@ import sacrebleu
 import yaml
 from tokenizers import Tokenizer
 
+from hf_semisup.hardware import has_native_bf16
+
+BF16 = has_native_bf16(use_cpu=True)
 MODEL: dict[str, Any] = {
     "architecture": "transformer",
     "hidden_size": 192,
@@ -38,12 +41,12 @@ TRAINING: dict[str, Any] = {
     "batch_size_multiple": 8,
     "normalization": "tokens",
     "bucket_size": 20000,
-    "use_amp": True,
+    "use_amp": BF16,
     "log_attention_entropy": False,
     "num_workers": 0,
 }
 DECODING: dict[str, Any] = {"beam_size": 4, "batch_size": 64, "batch_type": "sents", "max_length": 100}
-CPU: dict[str, Any] = {"gpu_ranks": [], "self_attn_backend": "pytorch", "compute_dtype": "bf16"}
+CPU: dict[str, Any] = {"gpu_ranks": [], "self_attn_backend": "pytorch", "compute_dtype": "bf16" if BF16 else "fp32"}
 WARMUP_FRACTION = 0.15
 
 

@@ -13,9 +13,10 @@ DEMO = {
     "dropout": 0.1,
     "per_device_train_batch_size": 32,
     "learning_rate": 6e-3,
-    "max_steps": 700,
-    "supervised_steps": 300,
-    "logging_steps": 0.2,
+    "max_steps": 380,
+    "supervised_steps": 190,
+    "logging_steps": 0.25,
+    "eval_steps": 0.25,
 }
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from transformers import (
 
 from hf_semisup.search.beam_cache import BeamDecoder
 from hf_semisup.search.head import Head
-from hf_semisup.search.kernels import round_up
+from hf_semisup.search.kernels import compiles_shapes, round_up
 
 # Settings that need every row to stay in the batch, or another kind of search, and the values that turn them off.
 _STOCK_ONLY = {
@@ -157,8 +157,9 @@ def beam_search(
         open_count = int(is_open.sum())  # the step's one wait for the device
         if not open_count:
             break
-        if round_up(open_count) < len(sentences):
-            kept = is_open.to(torch.uint8).argsort(descending=True, stable=True)[: round_up(open_count)]
+        kept_count = round_up(open_count) if compiles_shapes(head.weight) else open_count
+        if kept_count < len(sentences):
+            kept = is_open.to(torch.uint8).argsort(descending=True, stable=True)[:kept_count]
             sentences, is_open, limits = sentences[kept], is_open[kept], limits[kept]
             scores, prefixes, parents = scores[kept], prefixes[kept], parents[kept]
             decoder.keep(kept)

@@ -94,7 +94,7 @@ def _fast_search(
     model = direction.model
     device = model.device
     tokens, real = padded(sources, direction.pad_token)
-    packing = Packing.of_sources(real, device)
+    packing = Packing.of_sources(real, head.weight)
     with our_attention(model), _only(direction, settings, limits):
         encoded = packing.spread(run_packed(model.get_encoder(), tokens, PackedLayout(packing))[:, 0])
         beams = model.generate(

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 _ROWS_HINT = 256
+_HAS_WIDE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def round_up(count: int) -> int:
@@ -25,18 +26,18 @@ def compute_dtype(weight: Tensor) -> torch.dtype:
 
 
 def _suits_onednn(weight: Tensor) -> bool:
-    return (
-        weight.device.type == "cpu"
-        and compute_dtype(weight) == weight.dtype == torch.float32
-        and torch.backends.mkldnn.is_available()
-        and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    )
+    return weight.device.type == "cpu" and compute_dtype(weight) == weight.dtype == torch.float32 and _HAS_WIDE_ONEDNN
+
+
+def compiles_shapes(weight: Tensor) -> bool:
+    """Whether products with this weight go to oneDNN, so that row counts are worth rounding."""
+    return weight.is_cpu and (_suits_onednn(weight) or compute_dtype(weight).itemsize < 4)
 
 
 def fixed_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     """A linear layer without gradients, its weights cast or packed once."""
     if _suits_onednn(weight):
-        # Stock float32 products go to MKL, which runs at half oneDNN's speed on AMD processors.
+        # Stock float32 products go to MKL, which does not use AVX-512 on AMD processors.
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _ROWS_HINT)
         return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
     dtype = compute_dtype(weight)

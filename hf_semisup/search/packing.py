@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from hf_semisup.models.direction import Tokens
 from hf_semisup.search.attention import as_bias, attention
+from hf_semisup.search.kernels import compiles_shapes
 
 _ROUND_TO = 64
 
@@ -40,22 +41,24 @@ class Packing:
     bias: Tensor  # [groups, 1, cells or 1, cells]: -inf where self-attention may not look
 
     @classmethod
-    def _of(cls, inputs: np.ndarray, length: int, filled: np.ndarray, visible: np.ndarray, device: Any) -> "Packing":
+    def _of(cls, inputs: np.ndarray, length: int, filled: np.ndarray, visible: np.ndarray, weight: Tensor) -> "Packing":
+        device = weight.device
         to_grid = np.zeros(filled.shape, dtype=np.int64)
         to_grid[filled] = np.arange(len(inputs))
         # Copies of the first token round the count up. Nothing reads them.
-        spare = (0, -len(inputs) % _ROUND_TO)
+        spare = (0, -len(inputs) % _ROUND_TO if compiles_shapes(weight) else 0)
         arrays = np.pad(inputs, spare), np.pad(np.flatnonzero(filled), spare), to_grid.ravel(), inputs[to_grid] % length
         from_input, from_grid, spread, positions = (torch.from_numpy(array).to(device) for array in arrays)
         return cls(from_input, from_grid, spread, positions, as_bias(torch.from_numpy(visible).to(device))[:, None])
 
     @classmethod
-    def of_sources(cls, real: np.ndarray, device: torch.device) -> "Packing":
-        return cls._of(np.flatnonzero(real), real.shape[1], real, real[:, None], device)
+    def of_sources(cls, real: np.ndarray, weight: Tensor) -> "Packing":
+        """`weight` is any of the model's. It tells the device and precision."""
+        return cls._of(np.flatnonzero(real), real.shape[1], real, real[:, None], weight)
 
     @classmethod
     def of_targets(
-        cls, targets: np.ndarray, real: np.ndarray, groups: np.ndarray, device: torch.device
+        cls, targets: np.ndarray, real: np.ndarray, groups: np.ndarray, weight: Tensor
     ) -> tuple["Packing", np.ndarray]:
         """Pack each group's rows as a prefix tree. Also gives, for [rows, length], each token's place in the list.
 
@@ -76,7 +79,7 @@ class Packing:
         visible = np.zeros((*filled.shape, filled.shape[1]), dtype=bool)
         visible[groups[rows, None], cells[rows, depths, None], ancestors] = True
         visible[~filled, 0] = True  # a softmax over nothing is NaN
-        return cls._of(np.flatnonzero(new), length, filled, visible, device), places
+        return cls._of(np.flatnonzero(new), length, filled, visible, weight), places
 
     def pack(self, hidden: Tensor) -> Tensor:
         return hidden if hidden.shape[1] == 1 else hidden.flatten(0, 1).index_select(0, self.from_input)[:, None]

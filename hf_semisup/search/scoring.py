@@ -88,9 +88,10 @@ class _Rows:
 
 def packed_log_probs(direction: Direction, examples: list[Example], smoothing: float = 0.0) -> Tensor:
     model, rows = direction.model, _Rows.of(direction, examples)
-    device = model.device
-    sources = Packing.of_sources(rows.real_sources, device)
-    targets, places = Packing.of_targets(rows.targets, rows.real_targets, rows.groups, device)
+    head = Head.of(model)
+    device = head.weight.device
+    sources = Packing.of_sources(rows.real_sources, head.weight)
+    targets, places = Packing.of_targets(rows.targets, rows.real_targets, rows.groups, head.weight)
     with our_attention(model), quick_dropout(model, device):
         encoded = run_packed(model.get_encoder(), rows.sources, PackedLayout(sources))
         layout = PackedLayout(targets, sources)
@@ -98,7 +99,7 @@ def packed_log_probs(direction: Direction, examples: list[Example], smoothing: f
             model.get_decoder(), rows.decoder_inputs, layout, encoder_hidden_states=encoded, use_cache=False
         )
     labels = torch.from_numpy(rows.targets).to(device).take(targets.from_input)
-    scores = Head.of(model).token_log_probs(hidden[:, 0], labels, smoothing)
+    scores = head.token_log_probs(hidden[:, 0], labels, smoothing)
     return rows.totals(scores.index_select(0, torch.from_numpy(places).to(device).flatten()).view(places.shape))
 
 

@@ -1,0 +1,40 @@
+"""What the benchmarks share: fresh processes, peak memory, text and tables."""
+
+import multiprocessing
+import os
+import re
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from hf_semisup.corpus.lines import read_lines
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """So that no contender inherits another's caches or memory."""
+    os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def memory_mib(kind: str = "VmHWM") -> float:
+    """This process's peak (VmHWM) or present (VmRSS) memory. Linux only."""
+    return int(re.findall(rf"{kind}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def restart_peak_memory() -> float:
+    Path("/proc/self/clear_refs").write_text("5")
+    return memory_mib("VmRSS")
+
+
+def first_lines(path: str | Path, count: int, skip: int = 0) -> list[str]:
+    lines = list(islice(read_lines(path), skip, skip + count))
+    if len(lines) < count:
+        raise SystemExit(f"{path} has fewer than {skip + count:,} lines.")
+    return lines
+
+
+def print_row(*cells: Any) -> None:
+    print("|", " | ".join(f"{cell:,.1f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)

@@ -1,0 +1,85 @@
+"""A direction as a CTranslate2 model."""
+
+import copy
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from hf_semisup.errors import InputError
+from hf_semisup.files import read_json, staged_folder, write_json
+from hf_semisup.models.direction import Direction
+
+SETTINGS_NAME = "translation_settings.json"
+
+
+def _decoding_settings(direction: Direction) -> dict[str, Any]:
+    """The model's generation settings, in the terms of CTranslate2's `translate_batch`."""
+    settings, name = direction.model.generation_config, direction.tokenizer.convert_ids_to_tokens
+    banned = [[token] for token in settings.suppress_tokens or ()] + list(settings.bad_words_ids or ())
+    forced = settings.forced_bos_token_id
+    return {
+        "input_prefix": direction.prefix,
+        "target_prefix": [] if forced is None else [name(forced)],
+        "options": {
+            "beam_size": settings.num_beams,
+            "length_penalty": 1.0 if settings.length_penalty is None else settings.length_penalty,
+            "repetition_penalty": settings.repetition_penalty or 1.0,
+            "no_repeat_ngram_size": settings.no_repeat_ngram_size or 0,
+            "suppress_sequences": [name(tokens) for tokens in banned],
+            "max_decoding_length": min(settings.max_new_tokens or settings.max_length - 1, direction.max_tokens),
+            "min_decoding_length": 0,
+            "max_input_length": 0,  # or long inputs are cut without a word
+        },
+    }
+
+
+def _converter(direction: Direction, folder: str) -> Any:
+    try:
+        from ctranslate2.converters import TransformersConverter
+        from ctranslate2.converters.transformers import BartLoader
+    except ImportError as error:
+        raise InputError("Exporting needs CTranslate2: pip install 'hf_semisup[ctranslate2]'.") from error
+
+    class Converter(TransformersConverter):
+        def _load(self) -> Any:
+            if direction.model.config.model_type != "marian":
+                return super()._load()
+            # The Marian loader drops the padding row and starts from zeros, which holds only until a model is
+            # trained in transformers. Converted as the BART that it is, the model keeps every weight.
+            model = copy.deepcopy(direction.model).requires_grad_(False)
+            if not model.config.share_encoder_decoder_embeddings:
+                raise InputError("CTranslate2 cannot convert a Marian model with separate vocabularies.")
+            model.config.normalize_before = model.config.normalize_embedding = False
+            spec = BartLoader()(model, direction.tokenizer)
+            spec.config.bos_token = direction.tokenizer.eos_token  # it has none, and CTranslate2 would add one
+            return spec
+
+    return Converter(folder)
+
+
+def export(direction: Direction, output: Path, quantization: str | None = None) -> None:
+    """Write the model, its tokenizer, and the settings that make it decode as we do."""
+    if output.exists() and (output.is_file() or any(output.iterdir())):
+        raise InputError(f"{output} exists and is not empty. Choose another folder.")
+    with TemporaryDirectory() as plain, staged_folder(output) as staged:
+        direction.save(Path(plain))
+        try:
+            _converter(direction, plain).convert(str(staged), quantization=quantization, force=True)
+        except ValueError as error:
+            raise InputError(f"CTranslate2 cannot convert this model: {error}") from error
+        direction.tokenizer.save_pretrained(staged / "tokenizer")
+        write_json(staged / SETTINGS_NAME, _decoding_settings(direction))
+
+
+def translate_exported(folder: Path, texts: list[str]) -> list[str]:
+    import ctranslate2
+    from transformers import AutoTokenizer
+
+    settings, tokenizer = read_json(folder / SETTINGS_NAME), AutoTokenizer.from_pretrained(folder / "tokenizer")
+    sources = [tokenizer.convert_ids_to_tokens(tokenizer.encode(settings["input_prefix"] + text)) for text in texts]
+    found = ctranslate2.Translator(str(folder)).translate_batch(
+        sources, target_prefix=[settings["target_prefix"]] * len(sources), **settings["options"]
+    )
+    return [
+        tokenizer.decode(tokenizer.convert_tokens_to_ids(one.hypotheses[0]), skip_special_tokens=True) for one in found
+    ]
