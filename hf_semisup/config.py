@@ -59,6 +59,8 @@ REFUSED = {
 
 _RANGES: dict[str, tuple[float, float]] = {
     "k": (1, MAX_K),
+    "lora_rank": (1, 4_096),
+    "lora_alpha": (0.001, math.inf),
     "posterior_samples": (0, 4_096),
     "target_weight": (0, math.inf),
     "source_weight": (0, math.inf),
@@ -91,7 +93,7 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
     per_device_train_batch_size: int | None = option(None, "Pairs for each device. Default: by data and models.")
     per_device_eval_batch_size: int | None = option(None, "Most sentences searched at once. Default: by length.")
     num_train_epochs: float | None = option(None, "Passes over the parallel text. Default: by data and models.")
-    learning_rate: float | None = option(None, "Peak rate. Default: 5e-5 for trained models, more for untrained ones.")
+    learning_rate: float | None = option(None, "Peak rate. Default: 5e-5, 5e-4 with LoRA, and by width if untrained.")
     optim: str | None = option(None, "Any Trainer optimiser, or muon. Default: AdamW, or muon for untrained models.")
     warmup_steps: float | None = option(None, "Below 1, a share of the run. Default: 0, or 0.05 if untrained.")
     weight_decay: float | None = option(None, "Default: 0, or 0.1 for new models.")

@@ -5,5 +5,5 @@ class InputError(ValueError):
     """A file, model or option is wrong. The message names the cause, the place and the cure."""
 
 
-class DivergedError(RuntimeError):
-    """Training cannot go on, because its gradients are no longer numbers."""
+class TrainingError(RuntimeError):
+    """Training cannot go on, because memory has run out or its gradients are no longer numbers."""

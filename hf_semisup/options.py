@@ -6,6 +6,8 @@ from typing import Any
 from hf_semisup.methods import DEFAULT_METHOD, METHODS
 
 MAX_K = 256
+NEW_MODEL_OPTIONS = ("sharing", "width", "encoder_layers", "decoder_layers", "vocabulary_size", "dropout")
+SHARING = ("none", "embeddings", "all")
 
 
 def option(default: Any, text: str, **parsing: Any) -> Any:
@@ -33,7 +35,7 @@ class SemiSupervisedOptions:
         None, "Take latents from a snapshot made when the joint steps begin. Default: the method's."
     )
     copy_guard: bool | None = option(
-        None, "Give no weight to a latent that copies its sentence. Default: the method's."
+        None, "Give no weight to a latent that copies its sentence or is in the wrong language. Default: the method's."
     )
     latent_search: str = option(
         "beam", "Find latents by beam search, or by sampling each token from the top 10.", choices=["beam", "sample"]
@@ -68,6 +70,8 @@ class SemiSupervisedOptions:
     slice_tokens: int | None = option(
         None, "Tokens in one forward and backward pass. It sets the memory used, not the result. Default: by hardware."
     )
+    lora_rank: int | None = option(None, "Train LoRA adapters of this rank in place of all the weights.")
+    lora_alpha: float | None = option(None, "LoRA's scale. Default: twice the rank.")
     collapse_ratio: float = option(
         0.5, "Stop when a direction's dev BLEU is below this share of its best twice running. 0 never stops."
     )
@@ -84,11 +88,11 @@ class RunOptions:
     source_lang: str | None = option(None, "Code of the source language, such as zh.")
     target_lang: str | None = option(None, "Code of the target language, such as en.")
     data: str | None = option(None, "A folder with train.*, dev.*, test.* and mono.*, in place of the next five.")
-    train: str | None = option(None, "The parallel text: DIR/train for DIR/train.zh and DIR/train.en.")
-    dev: str | None = option(None, "Pairs on which to choose the best weights. More references: dev.en.2, dev.en.3.")
+    train: str | None = option(None, "Parallel text: DIR/train for DIR/train.zh and .en, a file, a glob or a dataset.")
+    dev: list[str] | None = option(None, "Pairs on which to choose the best weights. Of several, the first decides.")
     test: str | None = option(None, "Pairs to report scores on. Nothing is chosen by them.")
-    target_monolingual: str | None = option(None, "A file of target-language sentences.")
-    source_monolingual: str | None = option(None, "A file of source-language sentences.")
+    target_monolingual: str | None = option(None, "Target-language sentences: a file, a glob or a dataset.")
+    source_monolingual: str | None = option(None, "Source-language sentences, likewise.")
     synthetic: str | None = option(None, "Synthetic pairs that you made elsewhere.")
     encoding: str = option("utf-8", "Encoding of all the text files.")
     forward_model: str | None = option(None, "Folder or Hub name of a source-to-target model. Default: a new one.")
@@ -96,6 +100,9 @@ class RunOptions:
     forward_prefix: str | None = option(None, "Text before each input of the forward model, as T5 needs.")
     reverse_prefix: str | None = option(None, "Text before each input of the reverse model.")
     trust_remote_code: bool = option(False, "Run code that comes with the models.")
+    sharing: str | None = option(
+        None, "What new models have in common; all is one model. Default: none.", choices=SHARING
+    )
     width: int | None = option(None, "Width of new models. Default: by data and hardware, as are the next four.")
     encoder_layers: int | None = option(None, "Encoder layers of new models.")
     decoder_layers: int | None = option(None, "Decoder layers of new models.")

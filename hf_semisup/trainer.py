@@ -15,15 +15,17 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 from accelerate.utils.memory import clear_device_cache
-from transformers import EvalPrediction, ProgressCallback, Seq2SeqTrainer, TrainerCallback
+from transformers import EvalPrediction, ProgressCallback, Seq2SeqTrainer, TrainerCallback, set_seed
 from transformers.trainer_utils import PredictionOutput, TrainOutput, rotate_checkpoints
 
 from hf_semisup.config import MUON, SemiSupervisedConfig
 from hf_semisup.corpus.batching import Position
 from hf_semisup.corpus.monolingual import MonolingualInput
+from hf_semisup.corpus.pair_store import PairStore
 from hf_semisup.corpus.parallel import Row
 from hf_semisup.errors import InputError
 from hf_semisup.evaluation.metric import Scorer
+from hf_semisup.models.lora import add_adapters, base_fingerprint
 from hf_semisup.models.pair import TranslationPair
 from hf_semisup.search.scoring import same_random_state
 from hf_semisup.training import outputs, publishing
@@ -31,7 +33,7 @@ from hf_semisup.training.assessment import Assessment, Assessor, DevSets
 from hf_semisup.training.budget import UNKNOWN_STEPS
 from hf_semisup.training.checkpoints import RECORD_NAME, START_NAME, RunRecord, best_folder, find_checkpoint
 from hf_semisup.training.corpora import ROUTES, Corpora
-from hf_semisup.training.guards import CollapseGuard, NonFiniteGuard, refuse_unproven_setup
+from hf_semisup.training.guards import CollapseGuard, NonFiniteGuard, advice_on_memory, refuse_unproven_setup
 from hf_semisup.training.interrupts import SaveOnInterrupt
 from hf_semisup.training.joint import ramp, routes_for, viterbi_latents
 from hf_semisup.training.loader import Batch, StepLoader
@@ -61,12 +63,12 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         model: TranslationPair,
         args: SemiSupervisedConfig | None = None,
         *,
-        train_dataset: Iterable[Row] | None = None,
+        train_dataset: Iterable[Row] | PairStore | None = None,
         eval_dataset: DevSets | None = None,
         test_dataset: Iterable[Row] | None = None,
-        target_monolingual: MonolingualInput | None = None,
-        source_monolingual: MonolingualInput | None = None,
-        synthetic_dataset: Iterable[Row] | None = None,
+        target_monolingual: "MonolingualInput | None" = None,
+        source_monolingual: "MonolingualInput | None" = None,
+        synthetic_dataset: Iterable[Row] | PairStore | None = None,
         metric: Any = None,
         compute_metrics: Callable[[EvalPrediction], dict[str, float]] | None = None,
         callbacks: list[TrainerCallback] | None = None,
@@ -80,6 +82,10 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         if args.generation_config is not None:
             for direction in model.directions.values():
                 direction.adopt(self.load_generation_config(args.generation_config))
+        if args.lora_rank:
+            set_seed(args.seed)
+            for direction in model.directions.values():
+                add_adapters(direction.model, args.lora_rank, args.lora_alpha)
         scorer = Scorer(args.metric if metric is None else metric)
         self._assessor = Assessor(model, args, scorer, compute_metrics, eval_dataset, test_dataset)
         monolingual = {"target": target_monolingual, "source": source_monolingual}
@@ -121,13 +127,13 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         self._take_up(checkpoint)
         if self.is_world_process_zero():
             outputs.announce(self.corpora, args, checkpoint)
-        with self._interrupts.listening():
+        with self._interrupts.listening(), advice_on_memory(args):
             output = super().train(checkpoint and str(checkpoint))
 
         after = self._assessor.assess_all()
         self.results = outputs.results_of(self, self._record, after, self._collapse_guard.reason)
         if args.should_save:
-            self.save_model(_internal_call=True)
+            self.model.save_pretrained(args.output_dir)
             outputs.write(Path(args.output_dir), self.results, self._record, after, self._assessor, self.state)
         if self.is_world_process_zero():
             outputs.print_closing_table(self.results)
@@ -149,6 +155,8 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         positions = {name: Position(**position) for name, position in record.positions.items()}
         self._loader = StepLoader(self.corpora, self.model, args, positions, self._is_joint, self._is_over)
         record.require_same({"number of pairs": len(self.corpora.pairs), "batch size": self._loader.size.count})
+        if args.lora_rank:
+            record.require_same({"fingerprint of the base models": base_fingerprint(self.model)})
         self._record, self._routes, self._resumed_from = record, None, checkpoint
 
     def _is_joint(self) -> bool:
@@ -212,7 +220,9 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
 
     def _precision(self) -> torch.autocast:
         args = self.args
-        return torch.autocast(args.device.type, torch.half if args.fp16 else torch.bfloat16, args.fp16 or args.bf16)
+        # A cached cast that was made without gradients would cut them off from a weight that both models share.
+        dtype = torch.half if args.fp16 else torch.bfloat16
+        return torch.autocast(args.device.type, dtype, args.fp16 or args.bf16, cache_enabled=False)
 
     def training_step(self, model: Any, inputs: EncodedBatch, num_items_in_batch: Counter[str]) -> torch.Tensor:
         args, step = self.args, self.state.global_step
@@ -294,7 +304,8 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
     def save_model(self, output_dir: str | Path | None = None, _internal_call: bool = False) -> None:
         """Write two plain model folders, `forward` and `reverse`."""
         if self.args.should_save:
-            self.model.save_pretrained(output_dir or self.args.output_dir)
+            save = self.model.save_weights if _internal_call else self.model.save_pretrained
+            save(output_dir or self.args.output_dir)
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub()
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from importlib.metadata import version
 
-from hf_semisup.errors import DivergedError, InputError
+from hf_semisup.errors import InputError, TrainingError
 
 COMMANDS = {
     "train": "train a pair of models on parallel and monolingual text",
@@ -17,6 +17,7 @@ COMMANDS = {
     "translate": "translate standard input, line by line",
     "score": "score translations with BLEU and chrF, and compare several",
     "inspect": "show what training would keep and drop",
+    "export": "convert a model for CTranslate2",
 }
 
 
@@ -30,7 +31,7 @@ def plain_errors() -> Iterator[None]:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
         raise SystemExit(141) from None
-    except (InputError, DivergedError, OSError) as error:
+    except (InputError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2 if isinstance(error, InputError) else 1) from None
     except KeyboardInterrupt:

@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> None:
     args = parser.parse_args(arguments)
 
     count = len(args.hypotheses)
-    files = read_aligned(args.hypotheses + args.refs, args.encoding)
+    files = list(map(list, zip(*read_aligned(args.hypotheses + args.refs, args.encoding), strict=True)))
     references = list(zip(*files[count:], strict=True))
     if count == 1:
         found = score(files[0], references, args.lang, args.lowercase)

@@ -1,10 +1,13 @@
 """Batches of sentences of similar length."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Generic, TypeVar
+
+import numpy as np
 
 from hf_semisup.errors import InputError
 
@@ -36,19 +39,27 @@ class BatchSize:
     count: int
     in_tokens: bool = False
 
-    def cut(self, indices: Iterable[int], lengths: Sequence[int]) -> list[list[int]]:
-        return list(within_budget(indices, lengths.__getitem__ if self.in_tokens else lambda _: 1, self.count))
+    def cut(self, order: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:
+        if not self.in_tokens:
+            return [order[start : start + self.count] for start in range(0, len(order), self.count)]
+        totals, batches, start = lengths[order].cumsum(dtype=np.int64), [], 0
+        while start < len(order):
+            end = max(int(totals.searchsorted((totals[start - 1] if start else 0) + self.count, "right")), start + 1)
+            batches.append(order[start:end])
+            start = end
+        return batches
 
 
-def epoch_batches(lengths: Sequence[int], size: BatchSize, strategy: str, seed: str) -> list[list[int]]:
+def epoch_batches(lengths: np.ndarray, size: BatchSize, strategy: str, seed: str) -> list[np.ndarray]:
     """One pass over a corpus, as indices. `strategy` is a value of `train_sampling_strategy`."""
     generator = random.Random(seed)
-    order = list(range(len(lengths)))
+    indices = array("q", range(len(lengths)))
     if strategy != "sequential":
-        generator.shuffle(order)
+        generator.shuffle(indices)
+    order = np.frombuffer(indices, np.int64)
     if strategy != "group_by_length":
         return size.cut(order, lengths)
-    batches = size.cut(sorted(order, key=lengths.__getitem__), lengths)
+    batches = size.cut(order[lengths[order].argsort(kind="stable")], lengths)
     generator.shuffle(batches)
     return batches
 
@@ -133,7 +144,7 @@ class EndlessBatches(Generic[Item]):
         while True:
             items, lengths, following = self._pool(lines)
             seed = f"{self._seed}/{self.position.epoch}/{self.position.line}"
-            for batch in epoch_batches(lengths, self._size, "group_by_length", seed)[self.position.batches :]:
+            for batch in epoch_batches(np.array(lengths), self._size, "group_by_length", seed)[self.position.batches :]:
                 self.position = replace(self.position, batches=self.position.batches + 1)
                 yield [items[index] for index in batch]
             self.position = following

@@ -1,14 +1,18 @@
 """What training keeps and drops, and why."""
 
+import math
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from statistics import median
+from hashlib import blake2b
 from typing import Generic, TypeVar
 
+import numpy as np
 import regex
 
-from hf_semisup.corpus.parallel import HeldOutSet, Pair
+from hf_semisup.corpus.pair_store import Pair, PairStore
+from hf_semisup.corpus.parallel import HeldOutSet
 from hf_semisup.errors import InputError
 
 MAX_SENTENCE_CHARACTERS = 2_000
@@ -99,27 +103,22 @@ def pair_rules(held_out: set[str]) -> Rules[Pair]:
     return {reason: on_either_side(breaks) for reason, breaks in sentence_rules(held_out, set(), None).items()}
 
 
-def noise_rules(pairs: list[Pair]) -> Rules[Pair]:
-    """The further rules for text that comes straight from files."""
-    seen: set[Pair] = set()
+def clean_file_pairs(pairs: Iterable[Pair], held_out: set[str]) -> tuple[PairStore, Tally]:
+    """Text that comes straight from files also loses duplicates, untranslated copies and pairs of odd lengths."""
+    sieve = Sieve({**pair_rules(held_out), "untranslated copy": lambda pair: pair[0] == pair[1]})
+    digests, ratios = bytearray(), array("f")
 
-    def is_repeat(pair: Pair) -> bool:
-        repeat = pair in seen
-        seen.add(pair)
-        return repeat
-
-    def ratio(pair: Pair) -> float:
+    def measured(pair: Pair) -> Pair:
+        source, target = pair[0].encode(), pair[1].encode()
+        digests.extend(blake2b(source + b"\n" + target, digest_size=8).digest())
         # The constant keeps very short pairs, whose ratio means little, near 1.
-        return (len(pair[0].encode()) + 15) / (len(pair[1].encode()) + 15)
+        ratios.append(math.log((len(source) + 15) / (len(target) + 15)))
+        return pair
 
-    usual = median(map(ratio, pairs))
-    return {
-        "duplicate": is_repeat,
-        "untranslated copy": lambda pair: pair[0] == pair[1],
-        "length ratio": lambda pair: not 1 / MAX_LENGTH_RATIO <= ratio(pair) / usual <= MAX_LENGTH_RATIO,
-    }
-
-
-def clean_file_pairs(pairs: list[Pair], held_out: set[str]) -> tuple[list[Pair], Tally]:
-    sieve = Sieve({**pair_rules(held_out), **noise_rules(pairs)})
-    return list(filter(sieve.keeps, pairs)), sieve.tally
+    store = PairStore(map(measured, filter(sieve.keeps, pairs)))
+    if not store:
+        return store, sieve.tally
+    firsts = np.sort(np.unique(np.frombuffer(digests, np.uint64), return_index=True)[1])
+    kept = firsts[np.abs(np.array(ratios)[firsts] - np.median(ratios)) <= math.log(MAX_LENGTH_RATIO)]
+    noise = Counter({"duplicate": len(store) - len(firsts), "length ratio": len(firsts) - len(kept)})
+    return store.select(kept), Tally(len(kept), sieve.tally.dropped + noise)

@@ -1,18 +1,25 @@
 """Text files, one sentence a line."""
 
+import io
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import IO
+
+from xopen import xopen
 
 from hf_semisup.errors import InputError
 
 MAX_LINE_CHARACTERS = 1_000_000
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 
 _BREAKS = "\n\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029"
 _BREAK = re.compile(f"[{_BREAKS}]+")
-_UNDECODED = re.compile("[\0\udc80-\udcff]")
+_UNDECODED = re.compile("[\0\ud800-\udfff]")
+_ENCODING_ADVICE = "Save it as UTF-8, or name its encoding, as in --encoding utf-16 or --encoding gb18030."
 
 
 def tidy(text: str) -> str:
@@ -22,51 +29,71 @@ def tidy(text: str) -> str:
     return text if text.isprintable() else _BREAK.sub(" ", text).lstrip("\ufeff").strip()
 
 
-def open_text(file: str | Path | int, encoding: str = "utf-8") -> IO[str]:
-    """A path or file descriptor, opened so that `lines_of` can name the line of an undecodable byte."""
+def is_text(text: str) -> bool:
+    return text.isprintable() or not _UNDECODED.search(text)
+
+
+@contextmanager
+def open_bytes(path: str | Path) -> Iterator[IO[bytes]]:
+    """Unpacked if it is compressed. A fault in reading it names the file."""
     try:
-        return open(file, encoding=encoding, errors="surrogateescape", newline="\n", closefd=not isinstance(file, int))
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}.") from error
+        with open(path, "rb") as packed, xopen(packed, "rb", threads=0) as stream:
+            yield stream
+    except InputError:
+        raise
+    except Exception as error:  # each codec and parser has errors of its own
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def raw_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
+    """Every line as it is written, but for a byte order mark."""
+    try:
+        text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="\n")
     except LookupError as error:
         raise InputError(f"--encoding {encoding} is not an encoding that Python knows.") from error
-
-
-def lines_of(stream: IO[str], name: str) -> Iterator[str]:
-    """Every line, blank ones too, so that aligned files stay aligned."""
-    advice = "Save it as UTF-8, or name its encoding, as in --encoding utf-16 or --encoding gb18030."
     try:
-        for number, raw in enumerate(iter(partial(stream.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
-            if len(raw) > MAX_LINE_CHARACTERS:
+        for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
+            if number == 1 and not line.endswith("\n") and "\r" in line.strip():
+                raise InputError(f"{name} ends its lines with CR alone. Save it with LF or CRLF line ends.")
+            if len(line) > MAX_LINE_CHARACTERS:
                 raise InputError(
                     f"{name}, line {number:,} has over {MAX_LINE_CHARACTERS:,} characters. Put one sentence on a line."
                 )
-            line = tidy(raw)
-            if not line.isprintable() and _UNDECODED.search(line):
-                raise InputError(f"{name}, line {number:,} is not {stream.encoding} text. {advice}")  # type: ignore[attr-defined]
-            if number == 1 and not raw.endswith("\n") and "\r" in raw.strip():
-                raise InputError(f"{name} ends its lines with CR alone. Save it with LF or CRLF line ends.")
-            yield line
+            if _UNDECODED.search(line):
+                raise InputError(f"{name}, line {number:,} is not {encoding} text. {_ENCODING_ADVICE}")
+            yield line.removeprefix("\ufeff")
     except UnicodeError as error:
-        raise InputError(f"{name} cannot be decoded: {error}. {advice}") from error
+        raise InputError(f"{name} cannot be decoded: {error}. {_ENCODING_ADVICE}") from error
+
+
+def read_raw_lines(path: str | Path, encoding: str = "utf-8") -> Iterator[str]:
+    with open_bytes(path) as stream:
+        yield from raw_lines(stream, str(path), encoding)
 
 
 def read_lines(path: str | Path, encoding: str = "utf-8") -> Iterator[str]:
-    with open_text(path, encoding) as stream:
-        yield from lines_of(stream, str(path))
+    """Every line, blank ones too, so that aligned files stay aligned."""
+    return map(tidy, read_raw_lines(path, encoding))
 
 
-def read_aligned(paths: list[Path], encoding: str = "utf-8") -> list[list[str]]:
-    """The lines of each file. Blank lines at the end of a file are forgiven; any other difference in count is not."""
-    files = [list(read_lines(path, encoding)) for path in paths]
-    ends = [next((n for n in range(len(lines), 0, -1) if lines[n - 1]), 0) for lines in files]
-    count = max(ends)
-    for path, lines in zip(paths, files, strict=True):
-        if len(lines) < count:
-            raise InputError(
-                f"{paths[ends.index(count)]} has {count:,} lines but {path} has {len(lines):,}. "
-                "Aligned files need one line per pair."
-            )
-    if not count:
+def read_aligned(paths: list[Path], encoding: str = "utf-8") -> Iterator[tuple[str, ...]]:
+    """A line of each file at a time. Blank lines at the end are forgiven; any other difference in count is not."""
+    counts, filled = [0] * len(paths), 0
+    for number, texts in enumerate(zip_longest(*(read_lines(path, encoding) for path in paths)), 1):
+        if None in texts:
+            counts = [count if text is None else number for count, text in zip(counts, texts, strict=True)]
+        else:
+            counts = [number] * len(paths)
+        if any(texts):
+            longer = next(path for path, text in zip(paths, texts, strict=True) if text)
+            if None not in texts:
+                yield from [("",) * len(paths)] * (number - filled - 1)
+                yield texts
+            filled = number
+    if not filled:
         raise InputError(f"{paths[0]} holds no text.")
-    return [lines[:count] for lines in files]
+    if min(counts) < filled:
+        raise InputError(
+            f"{longer} has {filled:,} lines but {paths[counts.index(min(counts))]} has {min(counts):,}. "
+            "Aligned files need one line per pair."
+        )

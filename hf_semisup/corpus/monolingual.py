@@ -1,105 +1,74 @@
 """Monolingual text as `datasets` streams, in a new order on each pass and in constant memory."""
 
-import codecs
 import os
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from datasets import Dataset, IterableDataset
-
-from hf_semisup.corpus.lines import read_lines, tidy
+from hf_semisup.corpus.locating import is_dataset_name
+from hf_semisup.corpus.records import hub_dataset
+from hf_semisup.corpus.sentences import ROWS_AT_ONCE, TextFiles, sentences_of
 from hf_semisup.errors import InputError
 
+if TYPE_CHECKING:
+    from datasets import Dataset, IterableDataset
+
 SHUFFLE_WINDOW = 32_768
-_BLOCK_BYTES = 65_536
-_MAX_BLOCKS = 65_536
-_ROWS_AT_ONCE = 1_024
+STREAM_SAMPLE = 10_000
+
+MonolingualInput: TypeAlias = "str | os.PathLike[str] | TextFiles | Dataset | IterableDataset | list[str]"
 
 
-@dataclass(frozen=True)
-class TextFile:
-    path: str | Path
-    encoding: str = "utf-8"
-
-
-MonolingualInput = str | os.PathLike[str] | TextFile | Dataset | IterableDataset | list[str]
-
-
-def _file_rows(file: TextFile, seed: str) -> Iterator[dict[str, list[str]]]:
-    """Runs of lines. A UTF-8 file is read in blocks taken at random, so that a sorted file mixes too."""
-    if codecs.lookup(file.encoding).name not in ("utf-8", "utf-8-sig"):
-        lines = read_lines(file.path, file.encoding)
-        while run := list(islice(lines, _ROWS_AT_ONCE)):
-            yield {"text": run}
-        return
-    size = os.path.getsize(file.path)
-    block = max(_BLOCK_BYTES, size // _MAX_BLOCKS)
-    starts = list(range(0, size, block))
-    random.Random(seed).shuffle(starts)
-    with open(file.path, "rb") as stream:
-        for start in starts:
-            # A block owns the lines that begin inside it.
-            stream.seek(max(start - 1, 0))
-            if start:
-                stream.readline()
-            if (remaining := start + block - stream.tell()) > 0:
-                data = stream.read(remaining - 1) + stream.readline()
-                if data:
-                    yield {"text": data.decode().removesuffix("\n").split("\n")}
+def _file_rows(files: TextFiles, seed: str) -> Iterator[dict[str, list[str]]]:
+    return ({"text": run} for run in files.runs(seed))
 
 
 class MonolingualText:
-    """One corpus: a file, a list of sentences, or a dataset with a `text` column."""
+    """One corpus: files, a list of sentences, or a dataset with a `text` column."""
 
-    def __init__(self, source: MonolingualInput, name: str) -> None:
-        self.name = name
-        self._source: Any = source
-        if isinstance(source, str | os.PathLike):
-            self._source = TextFile(os.fspath(source))
-        elif isinstance(source, list):
-            self._source = Dataset.from_dict({"text": source})
-        elif not isinstance(source, TextFile | Dataset | IterableDataset):
+    def __init__(self, source: MonolingualInput, name: str, language: str | None = None) -> None:
+        self.name, self._language = name, language
+        self._source: Any = TextFiles(os.fspath(source)) if isinstance(source, str | os.PathLike) else source
+        if isinstance(self._source, TextFiles):
+            self._source = replace(self._source, language=language)
+            if is_dataset_name(self._source.name):
+                self._source = hub_dataset(self._source.name, (language or "",), "train")
+        elif not (isinstance(source, list) or hasattr(source, "iter")):
             raise InputError(f"{name} is a {type(source).__name__}. Give a path, a Dataset or an IterableDataset.")
-        if isinstance(self._source, TextFile) and Path(self._source.path).is_fifo():
-            raise InputError(f"{name} is a pipe, which can be read only once. Save the text to a file.")
-
-    @property
-    def is_finite(self) -> bool:
-        """Whether it is known to end, so that it can be read through before training."""
-        return not isinstance(self._source, IterableDataset)
+        self.is_stream = not (isinstance(self._source, TextFiles) or hasattr(self._source, "__len__"))
 
     def in_order(self) -> Iterator[str]:
-        if isinstance(self._source, TextFile):
-            return read_lines(self._source.path, self._source.encoding)
-        return self._texts(self._source.iter(_ROWS_AT_ONCE))
+        """All of it, or the first lines of a stream, which may have no end."""
+        if isinstance(self._source, TextFiles):
+            return self._source.in_order()
+        return islice(self._sentences(self._source), STREAM_SAMPLE if self.is_stream else None)
 
     def shuffled(self, seed: str) -> Iterator[str]:
         """One pass. The order depends on the seed alone, so a pass can be taken up again anywhere."""
-        generator = random.Random(seed)
-        if isinstance(self._source, TextFile):
-            runs = IterableDataset.from_generator(_file_rows, gen_kwargs={"file": self._source, "seed": seed})
+        from datasets import IterableDataset  # `inspect` needs only `in_order`, and must start quickly
+
+        generator, source = random.Random(seed), self._source
+        lines: Iterator[str]
+        if isinstance(source, TextFiles):
+            runs = IterableDataset.from_generator(_file_rows, gen_kwargs={"files": source, "seed": seed})
+            lines = chain.from_iterable(run["text"] for run in runs)
+        elif isinstance(source, list):
+            lines = self._sentences(generator.sample(source, len(source)))
         else:
-            stream = self._source
-            if isinstance(stream, Dataset):
-                stream = stream.to_iterable_dataset(num_shards=min(len(stream) // _ROWS_AT_ONCE + 1, 1_024))
-            if stream.num_shards > 1:
+            if not self.is_stream:
+                source = source.to_iterable_dataset(num_shards=min(len(source) // ROWS_AT_ONCE + 1, 1_024))
+            if source.num_shards > 1:
                 # Shards only: the library's row buffer is several times slower than the window below.
-                stream = stream.shuffle(seed=generator.getrandbits(32), buffer_size=1)
-            runs = stream.iter(_ROWS_AT_ONCE)
-        lines = self._texts(runs)
+                source = source.shuffle(seed=generator.getrandbits(32), buffer_size=1)
+            lines = self._sentences(source)
         while window := list(islice(lines, SHUFFLE_WINDOW)):
             generator.shuffle(window)
             yield from window
 
-    def _texts(self, runs: Any) -> Iterator[str]:
-        for run in runs:
-            if "text" not in run:
-                raise InputError(f'{self.name} has the columns {", ".join(run)}. It needs one named "text".')
-            for text in run["text"]:
-                if not isinstance(text, str | None):
-                    raise InputError(f'The "text" column of {self.name} holds something other than text: {text!r:.80}.')
-                yield tidy(text or "")
+    def _sentences(self, source: Any) -> Iterator[str]:
+        if not isinstance(source, list):
+            batches = source.iter(ROWS_AT_ONCE)
+            source = (dict(zip(one, row, strict=True)) for one in batches for row in zip(*one.values(), strict=True))
+        return sentences_of(source, self._language, self.name)

@@ -1,4 +1,4 @@
-"""Sentence pairs, from aligned files or from the rows of a dataset."""
+"""Sentence pairs, from files of any format or from the rows of a dataset."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -6,62 +6,125 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
-from hf_semisup.corpus.lines import read_aligned, tidy
+from hf_semisup.corpus.columns import find_columns
+from hf_semisup.corpus.lines import is_text, read_aligned, tidy
+from hf_semisup.corpus.locating import (
+    RECORDS,
+    SPREADSHEETS,
+    format_of,
+    is_dataset_name,
+    matching_files,
+    unpacked,
+    with_ending,
+)
+from hf_semisup.corpus.pair_store import Pair, PairStore
+from hf_semisup.corpus.records import hub_dataset, json_records, parquet_records, tmx_records
+from hf_semisup.corpus.spreadsheet import spreadsheet_pairs
 from hf_semisup.errors import InputError
 
-Pair = tuple[str, str]
 Row = Mapping[str, Any]
+Sides = tuple[list[str], list[str]]  # in each language one text, or several references
 
 
-def _aligned_paths(prefix: str, languages: Pair) -> list[Path]:
+def file_records(path: Path, encoding: str) -> Iterator[Any]:
+    if format_of(path) == ".parquet":
+        return parquet_records(path)
+    return tmx_records(path) if format_of(path) == ".tmx" else json_records(path, encoding)
+
+
+def _sides(rows: Iterable[Row], languages: Pair, name: str) -> Iterator[Sides]:
+    """A side that a row lacks is blank."""
+    keys_seen: set[str] = set()
+    has_both = False
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, Mapping):
+            raise InputError(f"Row {number:,} of {name} is {row!r:.80}. It needs the keys {' and '.join(languages)}.")
+        texts = next(
+            (one for key, one in row.items() if str(key).lower() == "translation" and isinstance(one, Mapping)), row
+        )
+        keys, values = tuple(map(str, texts)), list(texts.values())
+        try:
+            places = find_columns(keys, languages)
+        except InputError as error:
+            raise InputError(f"In row {number:,} of {name}, {error}") from None
+        has_both = has_both or None not in places
+        if not has_both:
+            keys_seen.update(keys[:20] if len(keys_seen) < 20 else ())
+        found = [None if place is None else values[place] for place in places]
+        sides = [one if isinstance(one, list | tuple) else [one] for one in found]
+        if not all(text is None or (isinstance(text, str) and is_text(text)) for side in sides for text in side):
+            raise InputError(f"Row {number:,} of {name} holds something other than text: {row!r:.80}.")
+        source, target = ([tidy(text or "") for text in side or [""]] for side in sides)
+        yield source, target
+    if keys_seen and not has_both:
+        raise InputError(
+            f'No row of {name} has both {" and ".join(languages)}, at the top or under "translation". '
+            f"It has: {', '.join(sorted(keys_seen))}."
+        )
+
+
+def _aligned_sides(prefix: str, languages: Pair, encoding: str, with_references: bool) -> Iterator[Sides]:
+    """Further references for `dev.en` are `dev.en.2`, `dev.en.3` and so on."""
+    files: list[list[Path]] = []
+    for language in languages:
+        if not (first := with_ending(prefix, language)):
+            raise InputError(f"{prefix}.{language} does not exist. Aligned text needs a file for each language.")
+        further = (with_ending(prefix, f"{language}.{number}") for number in count(2)) if with_references else ()
+        files.append([first, *filter(None, takewhile(bool, further))])
+    split = len(files[0])
+    return ((list(texts[:split]), list(texts[split:])) for texts in read_aligned(files[0] + files[1], encoding))
+
+
+def _file_sides(path: Path, languages: Pair, encoding: str) -> Iterator[Sides]:
+    if format_of(path) in RECORDS:
+        return _sides(file_records(path, encoding), languages, str(path))
+    if format_of(path) not in (*SPREADSHEETS, ".txt"):
+        raise InputError(
+            f"{path} is not a TSV, CSV, JSONL, Parquet or TMX file. For aligned files give their common prefix, "
+            f"such as {unpacked(path).with_suffix('')}."
+        )
+    pairs = spreadsheet_pairs(path, languages, encoding, is_csv=format_of(path) == ".csv")
+    return (([source], [target]) for source, target in pairs)
+
+
+def _read(corpus: str, languages: Pair, encoding: str, split: str) -> Iterator[Sides]:
     if languages[0] == languages[1]:
         raise InputError(f"The source and target language are both {languages[0]!r}. Give two different codes.")
-    paths = [Path(f"{prefix}.{language}") for language in languages]
-    for path in paths:
-        if not path.exists():
-            raise InputError(
-                f"{path} does not exist. A corpus is the prefix of two aligned files, "
-                f"such as data/train for data/train.{languages[0]} and data/train.{languages[1]}."
-            )
-    return paths
+    endings = {f".{language.lower()}" for language in languages}
+    if any(with_ending(corpus, language) for language in languages):
+        yield from _aligned_sides(corpus, languages, encoding, split != "train")
+    elif Path(corpus).exists() and not Path(corpus).is_dir():
+        yield from _file_sides(Path(corpus), languages, encoding)
+    elif files := matching_files(corpus) or [one for one in matching_files(f"{corpus}.*") if format_of(one) in endings]:
+        for prefix in dict.fromkeys(unpacked(path).with_suffix("") for path in files if format_of(path) in endings):
+            yield from _aligned_sides(str(prefix), languages, encoding, split != "train")
+        for path in files:
+            if format_of(path) not in endings:
+                yield from _file_sides(path, languages, encoding)
+    elif is_dataset_name(corpus):
+        yield from _sides(hub_dataset(corpus, languages, split), languages, corpus)
+    else:
+        raise InputError(
+            f"There is no {corpus}.{languages[0]} and {corpus}.{languages[1]}, and no file {corpus}. A corpus is the "
+            "prefix of two aligned files, one TSV, CSV, JSONL, Parquet or TMX file, a glob, or a Hub dataset."
+        )
 
 
-def read_pairs(prefix: str, languages: Pair, encoding: str = "utf-8") -> list[Pair]:
-    return list(zip(*read_aligned(_aligned_paths(prefix, languages), encoding), strict=True))
+def read_pairs(corpus: str, languages: Pair, encoding: str = "utf-8") -> Iterator[Pair]:
+    return ((source[0], target[0]) for source, target in _read(corpus, languages, encoding, "train"))
 
 
-def read_reference_rows(prefix: str, languages: Pair, encoding: str = "utf-8") -> list[Row]:
-    """A dev or test set. Further references for `dev.en` are `dev.en.2`, `dev.en.3` and so on."""
-    sides = [
-        [path, *takewhile(Path.exists, (Path(f"{path}.{number}") for number in count(2)))]
-        for path in _aligned_paths(prefix, languages)
-    ]
-    split = len(sides[0])
-    lines = zip(*read_aligned(sides[0] + sides[1], encoding), strict=True)
-    return [{languages[0]: list(texts[:split]), languages[1]: list(texts[split:])} for texts in lines]
+def read_reference_rows(corpus: str, languages: Pair, encoding: str = "utf-8", split: str = "validation") -> list[Row]:
+    """A dev or test set, with all its references."""
+    return [dict(zip(languages, sides, strict=True)) for sides in _read(corpus, languages, encoding, split)]
 
 
-def rows_of(pairs: Iterable[Pair], languages: Pair) -> list[Row]:
-    return [dict(zip(languages, pair, strict=True)) for pair in pairs]
-
-
-def _sides(rows: Iterable[Row], languages: Pair, name: str) -> Iterator[list[list[str]]]:
-    """For each row, the texts in each language: one, or several references."""
-    for number, row in enumerate(rows, 1):
-        texts = row.get("translation", row) if isinstance(row, Mapping) else None
-        if not isinstance(texts, Mapping) or any(language not in texts for language in languages):
-            raise InputError(
-                f"Row {number:,} of {name} is {str(row)[:80]}. It needs the keys {languages[0]!r} and "
-                f'{languages[1]!r}, at the top or under "translation".'
-            )
-        sides = [texts[code] if isinstance(texts[code], list | tuple) else [texts[code]] for code in languages]
-        if not all(text is None or isinstance(text, str) for side in sides for text in side):
-            raise InputError(f"Row {number:,} of {name} holds something other than text: {str(row)[:80]}.")
-        yield [[tidy(text or "") for text in side or [""]] for side in sides]
-
-
-def pairs_of(rows: Iterable[Row], languages: Pair, name: str) -> list[Pair]:
-    return [(source[0], target[0]) for source, target in _sides(rows, languages, name)]
+def pairs_of(rows: Iterable[Row] | PairStore, languages: Pair, name: str) -> Iterator[Pair]:
+    if isinstance(rows, PairStore):
+        return iter(rows)
+    if isinstance(rows, str | Path):
+        return read_pairs(str(rows), languages)
+    return ((source[0], target[0]) for source, target in _sides(rows, languages, name))
 
 
 @dataclass(frozen=True)
@@ -72,6 +135,8 @@ class HeldOutSet:
 
     @classmethod
     def from_rows(cls, rows: Iterable[Row], languages: Pair, name: str) -> "HeldOutSet":
+        if isinstance(rows, str | Path):
+            rows = read_reference_rows(str(rows), languages)
         kept = [sides for sides in _sides(rows, languages, name) if sides[0][0] and sides[1][0]]
         if not kept:
             raise InputError(f"{name} holds no sentence pair.")
@@ -83,6 +148,9 @@ class HeldOutSet:
 
     def inputs(self, language: str) -> list[str]:
         return [texts[0] for texts in self.references[language]]
+
+    def pairs(self) -> list[Pair]:
+        return list(zip(*map(self.inputs, self.references), strict=True))
 
     def sentences(self) -> Iterator[str]:
         return (text for side in self.references.values() for texts in side for text in texts)

@@ -1,6 +1,8 @@
-"""Catch text that was given under the wrong language, as far as its script shows."""
+"""Catch text that is not in the language that it should be in."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 
 import regex
@@ -21,20 +23,54 @@ _LANGUAGES_BY_SCRIPT = {
     r"\p{Thai}": "th",
 }
 _SCRIPTS = {code: script for script, codes in _LANGUAGES_BY_SCRIPT.items() for code in codes.split()}
+LETTER = regex.compile(r"\p{L}")
+
+
+@cache
+def _script(language: str) -> regex.Pattern | None:
+    if regex.search("[-_][A-Za-z]{4}$", language) and base_language(language) != "zh":
+        return None  # as in hin_Latn, the code names a script, which need not be the usual one
+    script = _SCRIPTS.get(base_language(language))
+    return regex.compile(f"[{script}]") if script else None
 
 
 def _share_in_script(sample: list[str], language: str) -> float | None:
-    script = _SCRIPTS.get(base_language(language))
-    if script is None or not sample:
-        return None
-    return sum(bool(regex.search(f"[{script}]", text)) for text in sample) / len(sample)
+    script = _script(language)
+    return sum(bool(script.search(text)) for text in sample) / len(sample) if script and sample else None
 
 
-def refuse_swapped(sides: dict[str, Iterable[str]], name: str) -> None:
+def _looks_like(texts: Iterable[str], claimed: str, other: str) -> bool:
+    sample = list(islice(filter(None, texts), 500))
+    own, foreign = _share_in_script(sample, claimed), _share_in_script(sample, other)
+    return own is not None and foreign is not None and own <= foreign - 0.5
+
+
+def refuse_swapped(pairs: list[tuple[str, str]], languages: tuple[str, str], name: str) -> None:
     """Refuse two sides of which each is written in the script of the other's language."""
-    (first, first_sample), (second, second_sample) = ((code, list(islice(side, 500))) for code, side in sides.items())
-    for sample, claimed, other in ((first_sample, first, second), (second_sample, second, first)):
-        own, foreign = _share_in_script(sample, claimed), _share_in_script(sample, other)
-        if own is None or foreign is None or own > foreign - 0.3:
-            return
-    raise InputError(f"In {name}, the {first} text looks like {second} and the {second} text like {first}. Swap them.")
+    first, second = languages
+    if _looks_like((one for one, _ in pairs), first, second) and _looks_like((one for _, one in pairs), second, first):
+        raise InputError(f"In {name}, the {first} text looks like {second} and the {second} like {first}. Swap them.")
+
+
+def refuse_other_language(texts: Iterable[str], claimed: str, other: str, name: str) -> None:
+    if _looks_like(texts, claimed, other):
+        raise InputError(f"{name} should be {claimed}, but looks like {other}. Swap the source and target text.")
+
+
+@dataclass(frozen=True)
+class LanguageCheck:
+    """Tells one language of a pair from others, by its script and by the words that only one side of the corpus has."""
+
+    script: regex.Pattern | None
+    own_words: set[str]
+    other_words: set[str]
+
+    @classmethod
+    def of(cls, language: str, sample: list[str], own: set[str], other: set[str]) -> "LanguageCheck":
+        is_in_usual_script = (_share_in_script(sample, language) or 0) > 0.8  # the corpus may be transliterated
+        return cls(_script(language) if is_in_usual_script else None, own - other, other - own)
+
+    def is_foreign(self, text: str, text_words: set[str]) -> bool:
+        if self.script and not self.script.search(text) and LETTER.search(text):
+            return True
+        return len(text_words & self.other_words) > max(len(text_words & self.own_words), 1)

@@ -17,7 +17,15 @@ from hf_semisup.files import write_text
 _CHANGES_EACH_WAY = 5
 _LEARNING = ("eval_forward_bleu", "eval_reverse_bleu", "eval_forward_chrf", "eval_reverse_chrf", "eval_loss")
 _LOSSES = ("forward", "reverse", "target", "source", "synthetic_forward", "synthetic_reverse")
-_DIAGNOSTICS = ("effective_latents", "length_ratio", "copy_rate", "empty_rate", "cut_off_rate", "no_latent_rate")
+_DIAGNOSTICS = (
+    "effective_latents",
+    "length_ratio",
+    "copy_rate",
+    "wrong_language_rate",
+    "empty_rate",
+    "cut_off_rate",
+    "no_latent_rate",
+)
 _CHARTS = {
     "Dev scores": _LEARNING,
     "Losses, per token": tuple(f"{term}_loss" for term in _LOSSES),

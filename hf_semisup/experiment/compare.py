@@ -15,13 +15,13 @@ from accelerate import PartialState
 
 from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.errors import InputError
-from hf_semisup.experiment.run import RunText, trainer_for
+from hf_semisup.experiment.run import trainer_for
+from hf_semisup.experiment.text import RunText
 from hf_semisup.experiment.verdict import COMPARISON_NAME, write_verdict
 from hf_semisup.files import make_folder, read_json, write_json
 from hf_semisup.hardware import usable_cores
 from hf_semisup.methods import BASELINE, RIVAL, Method
-from hf_semisup.models.new import ModelSize
-from hf_semisup.options import RunOptions
+from hf_semisup.options import NEW_MODEL_OPTIONS, RunOptions
 from hf_semisup.training.checkpoints import FORMAT_VERSION, RESULTS_NAME
 
 DEFAULT_MINUTES = 10.0
@@ -140,7 +140,7 @@ def compare(
             }
             _finish(options, first | {"max_steps": warm_steps or -1}, warm_start)
         settings = _continuing(warm_start) | settings
-        no_size = dict.fromkeys(one.name for one in fields(ModelSize))
+        no_size = dict.fromkeys(NEW_MODEL_OPTIONS)
         models = {f"{role}_model": str(warm_start / role) for role in ("forward", "reverse")}
         options = replace(options, **no_size, **models)  # type: ignore[arg-type]
 

@@ -25,7 +25,8 @@ _THINGS = _entries(
     "面/镜子/mirror, 架/钢琴/piano, 个/瓶子/bottle, 扇/门/door"
 )
 _QUALITIES = _entries(
-    "红色/red, 蓝色/blue, 绿色/green, 黑色/black, 白色/white, 漂亮/pretty, 便宜/cheap, 干净/clean, 奇怪/strange, 沉重/heavy"
+    "红色/red, 蓝色/blue, 绿色/green, 黑色/black, 白色/white, 漂亮/pretty, 便宜/cheap, 干净/clean, 奇怪/strange, "
+    "沉重/heavy"
 )
 _NUMBERS = _entries("一/one, 两/two, 三/three, 四/four, 五/five, 六/six, 七/seven, 八/eight")
 _PLACES = _entries(

@@ -6,12 +6,11 @@ from statistics import mean
 from typing import Any
 
 from hf_semisup.corpus.lines import read_lines
-from hf_semisup.corpus.parallel import HeldOutSet
 from hf_semisup.evaluation.report import Curves, changed_sentences, write_report
 from hf_semisup.evaluation.scores import signatures
 from hf_semisup.evaluation.significance import standings
 from hf_semisup.evaluation.tables import SIGNIFICANCE_NOTE, Table, standings_table
-from hf_semisup.experiment.run import RunText
+from hf_semisup.experiment.text import RunText
 from hf_semisup.files import read_json, write_json
 from hf_semisup.methods import BASELINE, RIVAL
 from hf_semisup.training.checkpoints import FORMAT_VERSION, HISTORY_NAME, REPORT_NAME, RESULTS_NAME, TRANSLATIONS_NAME
@@ -36,14 +35,12 @@ def _cost_table(results: dict[str, dict[str, Any]], best: str) -> Table:
 
 def write_verdict(folder: Path, runs: dict[str, Path], text: RunText) -> list[Table]:
     results = {name: read_json(run / RESULTS_NAME) for name, run in runs.items()}
-    best = max(runs, key=lambda name: mean(scores["bleu"] for scores in results[name]["after"]["dev"].values()))
+    dev = next(iter(text.held_out))
+    best = max(runs, key=lambda name: mean(scores["bleu"] for scores in results[name]["after"][dev].values()))
     baselines = [name for name in (BASELINE, RIVAL) if name in runs]
     tables, changes = [], {}
     scores: dict[str, Any] = {}
-    for set_name, rows in (("dev", text.dev), ("test", text.test)):
-        if rows is None:
-            continue
-        held_out = HeldOutSet.from_rows(rows, text.languages, set_name)
+    for set_name, held_out in text.held_out.items():
         for source, target in (text.languages, text.languages[::-1]):
             direction, references = f"{source}-{target}", held_out.references[target]
             file_name = f"{set_name}.{direction}.txt"
@@ -55,8 +52,8 @@ def write_verdict(folder: Path, runs: dict[str, Path], text: RunText) -> list[Ta
             }
             table = standings_table(f"{set_name}, {direction}", found, baselines)
             tables.append(replace(table, notes=[f"BLEU signature: {signed['bleu_signature']}"]))
-            if set_name == "dev":
-                changes[f"dev, {direction}: from {BASELINE} to {best}"] = changed_sentences(
+            if set_name == dev:
+                changes[f"{dev}, {direction}: from {BASELINE} to {best}"] = changed_sentences(
                     held_out.inputs(source), references, systems[BASELINE], systems[best]
                 )
     tables.append(_cost_table(results, best))

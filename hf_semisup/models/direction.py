@@ -1,12 +1,15 @@
 """One model with its tokenizer and languages. All that differs between model families lives here."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
 import regex
 import torch
+from safetensors import SafetensorError
 from transformers import (
     AutoModelForSeq2SeqLM,
     AutoTokenizer,
@@ -17,7 +20,9 @@ from transformers import (
 
 from hf_semisup.corpus.lines import tidy
 from hf_semisup.errors import InputError
-from hf_semisup.languages import base_language
+from hf_semisup.languages import LANGUAGE_NAMES, base_language
+from hf_semisup.models.lora import merged
+from hf_semisup.models.sharing import link_weights, twin
 
 Tokens = list[int]
 
@@ -35,18 +40,31 @@ class _Frame:
     after: Tokens
 
 
-def _language_code(tokenizer: PreTrainedTokenizerBase, language: str) -> str:
+def _language_code(codes: list[str], language: str) -> str:
     """A multilingual tokenizer's own name for a language."""
-    codes = list(getattr(tokenizer, "lang_code_to_id", ())) or list(
-        filter(_LANGUAGE_TOKEN.fullmatch, tokenizer.get_added_vocab())
-    )
     if language in codes:
         return language
     related = [code for code in codes if base_language(code) == base_language(language)]
     if len(related) == 1 and not regex.search("[-_][A-Za-z]{4}$", language):
         return related[0]
+    if simplified := [code for code in related if code.endswith("_Hans") and language in ("zh", "zh_CN", "zh-CN")]:
+        return simplified[0]
     nearest = related or get_close_matches(language, codes, n=5, cutoff=0.3)
     raise InputError(f"The tokenizer has no language {language!r}. Its nearest codes are: {', '.join(nearest)}.")
+
+
+@contextmanager
+def loading(name: str | Path) -> Iterator[None]:
+    """Say why a model cannot be loaded."""
+    if Path(name, "forward", "config.json").exists():
+        raise InputError(f"{name} holds two models. Name one: {Path(name, 'forward')} or {Path(name, 'reverse')}.")
+    if not Path(name).is_dir() and (str(name).count("/") > 1 or str(name).startswith((".", "/"))):
+        raise InputError(f"Cannot load a translation model from {name}: there is no such folder.")
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(f"Cannot load a translation model from {name}: {reason}") from error
 
 
 class Direction:
@@ -65,18 +83,23 @@ class Direction:
         self.tokenizer = tokenizer
         self.source_lang: str = source_lang or saved.get("source_lang", "")
         self.target_lang: str = target_lang or saved.get("target_lang", "")
-        if saved and (saved["source_lang"], saved["target_lang"]) == (self.target_lang, self.source_lang) != ("", ""):
+        multilingual = hasattr(tokenizer, "set_tgt_lang_special_tokens")
+        trained_for, wanted = (saved.get("source_lang"), saved.get("target_lang")), (self.source_lang, self.target_lang)
+        if trained_for == wanted[::-1] != ("", "") and not multilingual and prefix is None:
             raise InputError(
                 f"{model.name_or_path} translates {self.target_lang} to {self.source_lang}, not the other way. "
                 "Swap the forward and reverse models."
             )
-        self.prefix: str = prefix if prefix is not None else saved.get("prefix") or self._task_prefix()
+        self.prefix: str = (
+            prefix if prefix is not None else saved["prefix"] if trained_for == wanted else self._usual_prefix()
+        )
         self.max_tokens: int = getattr(model.config, "max_position_embeddings", None) or _USUAL_MAX_TOKENS
-        multilingual = hasattr(tokenizer, "set_tgt_lang_special_tokens")
         if multilingual:
             self._set_tokenizer_languages()
         self._source_frame, self._target_frame = self._frame("text"), self._frame("text_target")
-        self._complete_generation_config(multilingual)
+        if multilingual and not self._target_frame.before:  # the first mBART starts its output with the language
+            model.generation_config.decoder_start_token_id = self._target_frame.after.pop()
+        self._complete_generation_config()
         if not self.end_tokens.intersection(self._target_frame.after):
             self._target_frame.after.append(min(self.end_tokens))
         for module in model.modules():
@@ -84,7 +107,7 @@ class Direction:
             if "SinusoidalPositionalEmbedding" in type(module).__name__:
                 module.requires_grad_(False)
         settings = {"source_lang": self.source_lang, "target_lang": self.target_lang, "prefix": self.prefix}
-        setattr(model.config, _SETTINGS_KEY, settings)
+        setattr(model.config, _SETTINGS_KEY, saved | settings)
 
     @classmethod
     def load(
@@ -96,24 +119,35 @@ class Direction:
         trust_remote_code: bool = False,
     ) -> "Direction":
         """From a folder or a Hub name, in float32: small updates vanish in narrower weights."""
-        if Path(name, "forward", "config.json").exists():
-            raise InputError(f"{name} holds two models. Name one: {Path(name, 'forward')} or {Path(name, 'reverse')}.")
-        if not Path(name).is_dir() and (str(name).count("/") > 1 or str(name).startswith((".", "/"))):
-            raise InputError(f"Cannot load a translation model from {name}: there is no such folder.")
-        try:
+        with loading(name):
             model = AutoModelForSeq2SeqLM.from_pretrained(
                 name, dtype=torch.float32, trust_remote_code=trust_remote_code
             )
             tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
-        except (OSError, ValueError) as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise InputError(f"Cannot load a translation model from {name}: {reason}") from error
         return cls(model, tokenizer, source_lang, target_lang, prefix)
 
-    def save(self, folder: Path) -> None:
-        """A plain folder for `AutoModelForSeq2SeqLM` and `AutoTokenizer`."""
-        self.model.save_pretrained(folder)
+    def save(self, folder: Path, weights_from: Path | None = None) -> None:
+        """A plain folder for `AutoModelForSeq2SeqLM` and `AutoTokenizer`. `weights_from` already has these weights."""
+        if weights_from:
+            link_weights(weights_from, folder)
+            self.model.config.architectures = [type(self.model).__name__]
+            self.model.config.save_pretrained(folder)
+            self.model.generation_config.save_pretrained(folder)
+        else:
+            merged(self.model).save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
+
+    @property
+    def saved_settings(self) -> dict[str, str]:
+        """What we keep in the model's config."""
+        return getattr(self.model.config, _SETTINGS_KEY)
+
+    def mirrored(self, prefix: str | None) -> "Direction | None":
+        """The opposite direction on the same weights, if a language token or prefix can tell the two apart."""
+        model = twin(self.model)
+        delattr(model.config, _SETTINGS_KEY)
+        other = Direction(model, self.tokenizer, self.target_lang, self.source_lang, prefix)
+        return other if other.encode_sources(["a"]) != self.encode_sources(["a"]) else None
 
     def adopt(self, settings: GenerationConfig) -> None:
         """Decode with the values that `settings` sets, and keep the model's own for the rest."""
@@ -158,22 +192,33 @@ class Direction:
         start = next(index for index in range(len(framed) + 1) if framed[index : index + len(bare)] == bare)
         return _Frame(framed[:start], framed[start + len(bare) :])
 
-    def _task_prefix(self) -> str:
-        task = f"translation_{base_language(self.source_lang)}_to_{base_language(self.target_lang)}"
-        return (getattr(self.model.config, "task_specific_params", None) or {}).get(task, {}).get("prefix", "")
+    def _usual_prefix(self) -> str:
+        """T5's task prefix, or the token that tells an OPUS-MT model with several targets which to write."""
+        source, target = base_language(self.source_lang), base_language(self.target_lang)
+        if codes := [token[2:-2] for token in getattr(self.tokenizer, "supported_language_codes", ())]:
+            return f">>{_language_code(codes, self.target_lang)}<< " if target else ""
+        tasks = getattr(self.model.config, "task_specific_params", None) or {}
+        if prefix := tasks.get(f"translation_{source}_to_{target}", {}).get("prefix"):
+            return prefix
+        names = {code: name.title() for name, code in reversed(LANGUAGE_NAMES.items())}
+        if any(task.startswith("translation_") for task in tasks) and source in names and target in names:
+            return f"translate {names[source]} to {names[target]}: "
+        return ""
 
     def _set_tokenizer_languages(self) -> None:
         if not (self.source_lang and self.target_lang):
             raise InputError(f"{self.model.name_or_path} is multilingual. Give source_lang and target_lang.")
         self.tokenizer = copy.deepcopy(self.tokenizer)  # the other direction may hold the same one
-        self.tokenizer.src_lang = _language_code(self.tokenizer, self.source_lang)
-        self.tokenizer.tgt_lang = _language_code(self.tokenizer, self.target_lang)
+        codes = list(getattr(self.tokenizer, "lang_code_to_id", ()))
+        codes = codes or list(filter(_LANGUAGE_TOKEN.fullmatch, self.tokenizer.get_added_vocab()))
+        self.tokenizer.src_lang = _language_code(codes, self.source_lang)
+        self.tokenizer.tgt_lang = _language_code(codes, self.target_lang)
         self.tokenizer.init_kwargs.update(src_lang=self.tokenizer.src_lang, tgt_lang=self.tokenizer.tgt_lang)
 
-    def _complete_generation_config(self, multilingual: bool) -> None:
+    def _complete_generation_config(self) -> None:
         """Whatever we decode with is saved with the model, so that stock `generate` gives the same translations."""
         settings = self.model.generation_config
-        if multilingual and self._target_frame.before:
+        if self._target_frame.before:  # a language token, or BART's <s>
             settings.forced_bos_token_id = self._target_frame.before[0]
         if settings.max_new_tokens is None and settings.max_length in (None, 20):  # 20 was once written by default
             settings.max_length = min(self.max_tokens, _USUAL_MAX_TOKENS)

@@ -6,7 +6,9 @@ import torch
 from transformers import GenerationConfig, MarianConfig, MarianMTModel, PreTrainedTokenizerBase
 
 from hf_semisup.errors import InputError
+from hf_semisup.models.sharing import share_embeddings, twin
 from hf_semisup.models.tokenizer import RESERVED_TOKENS
+from hf_semisup.options import SHARING
 
 MAX_POSITIONS = 512
 _MAX_OUTPUT_TOKENS = 256
@@ -42,7 +44,7 @@ class ModelSize:
         return cls(512, 6, 3, 16_000, 0.2) if pairs < 1_000_000 else cls(512, 6, 6, 32_000, 0.1)
 
 
-def new_marian(tokenizer: PreTrainedTokenizerBase, size: ModelSize, target_tokens: list[int]) -> MarianMTModel:
+def _new_marian(tokenizer: PreTrainedTokenizerBase, size: ModelSize, target_tokens: list[int]) -> MarianMTModel:
     heads = max(size.width // _HEAD_WIDTH, 1)
     feed_forward = size.width * 4 if size.width > 192 else -(-size.width * 8 // 3 // 32) * 32
     tokens = {
@@ -79,3 +81,26 @@ def new_marian(tokenizer: PreTrainedTokenizerBase, size: ModelSize, target_token
         max_length=_MAX_OUTPUT_TOKENS, suppress_tokens=[tokenizer.unk_token_id, tokenizer.pad_token_id], **tokens
     )
     return model
+
+
+def new_marians(
+    tokenizer: PreTrainedTokenizerBase,
+    size: ModelSize,
+    source_tokens: list[int],
+    target_tokens: list[int],
+    sharing: str,
+) -> tuple[MarianMTModel, MarianMTModel]:
+    """A forward and a reverse model. The token lists are samples of each language's text."""
+    if sharing not in SHARING:
+        raise InputError(f"sharing is {sharing!r}. Choose from {', '.join(SHARING)}.")
+    if sharing == "all":
+        forward = _new_marian(tokenizer, size, source_tokens + target_tokens)
+        reverse = twin(forward)
+        # The start token tells the directions apart, so users need no prefix. No text has <unk>, so it is free.
+        for settings in (reverse.config, reverse.generation_config):
+            settings.decoder_start_token_id = tokenizer.unk_token_id
+        return forward, reverse
+    reverse, forward = (_new_marian(tokenizer, size, tokens) for tokens in (source_tokens, target_tokens))
+    if sharing == "embeddings":
+        share_embeddings(forward, reverse)
+    return forward, reverse

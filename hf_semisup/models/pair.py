@@ -9,11 +9,14 @@ from typing import Any
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from hf_semisup.corpus.pair_store import PairStore
 from hf_semisup.corpus.parallel import Row, pairs_of
 from hf_semisup.errors import InputError
 from hf_semisup.files import staged_folder
 from hf_semisup.models.direction import Direction
-from hf_semisup.models.new import MAX_POSITIONS, ModelSize, new_marian
+from hf_semisup.models.lora import ADAPTERS_NAME, has_adapters, load_adapters, save_adapters
+from hf_semisup.models.new import MAX_POSITIONS, ModelSize, new_marians
+from hf_semisup.models.sharing import rejoined, sharing_of
 from hf_semisup.models.tokenizer import train_tokenizer
 
 ROLES = ("forward", "reverse")
@@ -40,7 +43,9 @@ class TranslationPair(PreTrainedModel):
         if forward.source_lang == forward.target_lang:
             raise InputError(f"The source and target language are both {forward.source_lang!r}. Give two codes.")
         if forward.model is reverse.model:
-            raise InputError("The two directions need a model each. Load the checkpoint twice.")
+            raise InputError("Each direction needs its own settings. Make the second with `forward.mirrored(prefix)`.")
+        self.sharing = sharing_of(forward.model, reverse.model)
+        forward.saved_settings["sharing"] = reverse.saved_settings["sharing"] = self.sharing
         self.directions = {"forward": forward, "reverse": reverse}
         self.forward_model, self.reverse_model = forward.model, reverse.model
         self.languages = (forward.source_lang, forward.target_lang)
@@ -57,38 +62,48 @@ class TranslationPair(PreTrainedModel):
         reverse_prefix: str | None = None,
         trust_remote_code: bool = False,
     ) -> "TranslationPair":
-        """From two folders or Hub names. A prefix is put before every input, as T5 needs."""
-        return cls(
-            Direction.load(forward, source_lang, target_lang, forward_prefix, trust_remote_code),
-            Direction.load(reverse, target_lang, source_lang, reverse_prefix, trust_remote_code),
-        )
+        """From two folders or Hub names. A prefix is put before every input, as T5 needs.
+
+        A multilingual checkpoint that is named twice is loaded once, and serves both directions.
+        """
+        first = Direction.load(forward, source_lang, target_lang, forward_prefix, trust_remote_code)
+        second = first.mirrored(reverse_prefix) if str(forward) == str(reverse) else None
+        second = second or Direction.load(reverse, target_lang, source_lang, reverse_prefix, trust_remote_code)
+        return cls._rejoined(first, second)
+
+    @classmethod
+    def _rejoined(cls, forward: Direction, reverse: Direction) -> "TranslationPair":
+        reverse.model = rejoined(forward.model, reverse.model, reverse.saved_settings.get("sharing", "none"))
+        return cls(forward, reverse)
 
     @classmethod
     def from_scratch(
         cls,
-        parallel: Iterable[Row],
+        parallel: Iterable[Row] | PairStore,
         source_lang: str,
         target_lang: str,
         extra_text: Iterable[str] = (),
         seed: int = 42,
+        sharing: str = "none",
         **size: Any,
     ) -> "TranslationPair":
         """Train a tokenizer on the pairs and `extra_text`, and build two Marian models around it.
 
+        They share `none` of their weights, their `embeddings`, or `all`.
         `size` overrides fields of the `ModelSize` chosen for this data and hardware.
         """
-        pairs = pairs_of(parallel, (source_lang, target_lang), "the parallel text")
+        pairs = PairStore(pairs_of(parallel, (source_lang, target_lang), "the parallel text"))
         if not pairs:
             raise InputError("The parallel text is empty.")
         chosen = replace(ModelSize.for_data(len(pairs), torch.cuda.is_available()), **size)
-        sample = pairs[:: len(pairs) // _MAX_TOKENIZER_PAIRS + 1]
+        sample = pairs.sample(_MAX_TOKENIZER_PAIRS)
         tokenizer = train_tokenizer(chain(*sample, extra_text), chosen.vocabulary_size, MAX_POSITIONS)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            reverse, forward = (
-                new_marian(tokenizer, chosen, list(chain(*tokenizer(list(side), verbose=False)["input_ids"])))
-                for side in zip(*sample, strict=True)
-            )
+            tokens = [
+                list(chain(*tokenizer(list(side), verbose=False)["input_ids"])) for side in zip(*sample, strict=True)
+            ]
+            forward, reverse = new_marians(tokenizer, chosen, *tokens, sharing=sharing)
         return cls(
             Direction(forward, tokenizer, source_lang, target_lang),
             Direction(reverse, tokenizer, target_lang, source_lang),
@@ -98,19 +113,38 @@ class TranslationPair(PreTrainedModel):
     @classmethod
     def from_pretrained(cls, folder: str | Path, trust_remote_code: bool = False) -> "TranslationPair":
         """From a run's output folder or one of its checkpoints."""
-        return cls(*(Direction.load(Path(folder, role), trust_remote_code=trust_remote_code) for role in ROLES))
+        return cls._rejoined(
+            *(Direction.load(Path(folder, role), trust_remote_code=trust_remote_code) for role in ROLES)
+        )
 
     def save_pretrained(self, folder: str | Path, **_: Any) -> None:
         """Two plain model folders, `forward` and `reverse`."""
         for role, direction in self.directions.items():
             with staged_folder(Path(folder, role)) as staged:
-                direction.save(staged)
+                direction.save(staged, Path(folder, "forward") if (role, self.sharing) == ("reverse", "all") else None)
+
+    def save_weights(self, folder: str | Path) -> None:
+        """What training changes: the LoRA adapters if there are any, or else both models."""
+        if has_adapters(self):
+            save_adapters(self, Path(folder))
+        else:
+            self.save_pretrained(folder)
 
     def load_weights(self, folder: str | Path) -> None:
-        """Take the weights that `save_pretrained` wrote, in place, so that optimisers and wrappers keep hold."""
+        """Take what `save_weights` wrote, in place, so that optimisers and wrappers keep hold."""
+        if has_adapters(self) != Path(folder, ADAPTERS_NAME).exists():
+            raise InputError(f"{folder} was made with another lora_rank. Resume with the same options.")
+        if has_adapters(self):
+            load_adapters(self, Path(folder))
+            return
         for role, direction in self.directions.items():
-            saved = type(direction.model).from_pretrained(Path(folder, role), dtype=direction.model.dtype)
-            direction.model.load_state_dict(saved.state_dict())
+            saved = type(direction.model).from_pretrained(Path(folder, role), dtype=direction.model.dtype).state_dict()
+            if any(
+                name not in saved or saved[name].shape != one.shape
+                for name, one in direction.model.state_dict().items()
+            ):
+                raise InputError(f"{folder} holds models of another shape. Resume with the same ones.")
+            direction.model.load_state_dict(saved)
 
     def activation_checkpointing_enable(self, **settings: Any) -> None:
         for direction in self.directions.values():

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import chain
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
-from transformers import PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 EOS, UNKNOWN, PAD = "</s>", "<unk>", "<pad>"
 _BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -65,3 +65,15 @@ def _commonest_characters(sentences: list[str], limit: int) -> list[str]:
     # Chosen here because the trainer breaks ties in hash order, which would differ between ranks and runs.
     counts = Counter(chain(" ", *sentences))
     return [character for character, _ in counts.most_common(limit)]
+
+
+def unknown_tokens(tokenizer: PreTrainedTokenizerBase, texts: list[str], side: str) -> tuple[float, list[str]]:
+    """The share of unknown tokens, and the commonest characters that are lost. `side` is text or text_target."""
+
+    def encode(some: list[str]) -> list[list[int]]:
+        return tokenizer(**{side: some}, add_special_tokens=False, verbose=False)["input_ids"]
+
+    unknown, tokens = tokenizer.unk_token_id, list(chain(*encode(texts)))
+    characters = [character for character, _ in Counter(chain(*texts)).most_common(1_000)]
+    lost = [character for character, own in zip(characters, encode(characters), strict=True) if unknown in own]
+    return tokens.count(unknown) / max(len(tokens), 1), lost[:10]

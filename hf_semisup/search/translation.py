@@ -1,17 +1,14 @@
 """Text in, text out, with the model's own generation settings."""
 
 import logging
-from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 import regex
 
-from hf_semisup.corpus.batching import within_budget
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.search.generation import length_limit, search, settings_of
 
-_CHARACTERS_SORTED_TOGETHER = 400_000
 _BOUNDARIES = (regex.compile(r"[.!?]\s+|[。！？]"), regex.compile(r"[,;:]\s+|[，；、]"), regex.compile(r"\s+"))
 
 logger = logging.getLogger(__name__)
@@ -52,11 +49,3 @@ def translate(direction: Direction, texts: list[str], batch_size: int | None = N
         logger.warning("%d %s translations reached the limit of %d tokens.", cut_off, direction.name, limit)
     outputs = iter(direction.decode(best))
     return [" ".join(islice(outputs, len(text_pieces))) for text_pieces in pieces]
-
-
-def translate_stream(
-    direction: Direction, lines: Iterable[str], batch_size: int | None = None, **generation: Any
-) -> Iterator[list[str]]:
-    """The translations of any number of lines, in order and in constant memory."""
-    for window in within_budget(lines, lambda line: len(line) + 1, _CHARACTERS_SORTED_TOGETHER):
-        yield translate(direction, window, batch_size, **generation)

@@ -88,7 +88,7 @@ class Assessor:
 
     def _read(self, rows: Iterable[Row], name: str) -> HeldOutSet:
         held_out = HeldOutSet.from_rows(rows, self._model.languages, name)
-        refuse_swapped({language: held_out.inputs(language) for language in self._model.languages}, name)
+        refuse_swapped(held_out.pairs(), self._model.languages, name)
         return held_out
 
     def _read_dev(self, dev: DevSets) -> dict[str, HeldOutSet]:
@@ -126,7 +126,7 @@ class Assessor:
         """In float32 unless `bf16_full_eval` is set, so that the saved models give the scored translations."""
         args = self._args
         own = slice(args.process_index, None, args.world_size)
-        pairs = list(zip(*map(held_out.inputs, self._model.languages), strict=True))
+        pairs = held_out.pairs()
         scores, translations = {}, {}
         for role, direction in self._model.directions.items():
             sources, references = held_out.inputs(direction.source_lang), held_out.references[direction.target_lang]

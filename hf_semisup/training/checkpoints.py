@@ -53,8 +53,8 @@ class RunRecord:
         for name, value in fixed.items():
             if self.fixed.setdefault(name, value) != value:
                 raise InputError(
-                    f"The checkpoint was made with {self.fixed[name]} as its {name}, but this run has {value}. Resume with "
-                    "the same, or start a new run from the checkpoint's forward and reverse models."
+                    f"The checkpoint was made with {self.fixed[name]} as its {name}, but this run has {value}. "
+                    "Resume with the same, or start a new run from the checkpoint's forward and reverse models."
                 )
 
 

@@ -5,19 +5,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
+
 from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.corpus.batching import within_budget
 from hf_semisup.corpus.cleaning import Rules, Sieve, Tally, held_out_wordings, pair_rules, sentence_rules, vocabulary_of
-from hf_semisup.corpus.monolingual import MonolingualInput, MonolingualText
+from hf_semisup.corpus.monolingual import STREAM_SAMPLE, MonolingualInput, MonolingualText
+from hf_semisup.corpus.pair_store import PairStore
 from hf_semisup.corpus.parallel import HeldOutSet, Pair, Row, pairs_of
-from hf_semisup.corpus.scripts import refuse_swapped
+from hf_semisup.corpus.scripts import LanguageCheck, refuse_other_language, refuse_swapped
 from hf_semisup.errors import InputError
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.pair import TranslationPair
+from hf_semisup.models.tokenizer import unknown_tokens
 
 # For each side's text: the role of the model that translates it, and of the model that rebuilds it.
 ROUTES = {"target": ("reverse", "forward"), "source": ("forward", "reverse")}
 
-_STREAM_SAMPLE = 10_000
+_SAMPLE = 500
+_VOCABULARY_PAIRS = 50_000
 _MEASURED_AT_ONCE = 10_000
 _MAX_UNKNOWN_SHARE = 0.1
 
@@ -30,25 +36,16 @@ def sentence_lengths(reader: Direction, writer: Direction, sentences: list[str])
 
 def pair_lengths(model: TranslationPair, pairs: list[Pair]) -> list[int]:
     forward, reverse = model.directions.values()
-    lengths: list[int] = []
-    for start in range(0, len(pairs), _MEASURED_AT_ONCE):
-        sources, targets = map(list, zip(*pairs[start : start + _MEASURED_AT_ONCE], strict=True))
-        lengths += map(max, sentence_lengths(forward, reverse, sources), sentence_lengths(reverse, forward, targets))
-    return lengths
+    sources, targets = map(list, zip(*pairs, strict=True))
+    return list(map(max, sentence_lengths(forward, reverse, sources), sentence_lengths(reverse, forward, targets)))
 
 
 def _refuse_unknown_tokens(direction: Direction, targets: list[str]) -> None:
-    unknown = direction.tokenizer.unk_token_id
-    encoded = direction.encode_targets(targets)
-    share = sum(tokens.count(unknown) for tokens in encoded) / sum(map(len, encoded))
+    share, lost = unknown_tokens(direction.tokenizer, targets, "text_target")
     if share > _MAX_UNKNOWN_SHARE:
-        characters = [character for character, _ in Counter("".join(targets)).most_common(200)]
-        lost = [
-            c for c, tokens in zip(characters, direction.encode_targets(characters), strict=True) if unknown in tokens
-        ]
         raise InputError(
             f"The {direction.name} model cannot write this {direction.target_lang} text: {share:.0%} of its tokens "
-            f"are unknown, and characters such as {' '.join(lost[:10])} are lost. Use a model made for the language."
+            f"are unknown, and characters such as {' '.join(lost)} are lost. Use a model made for the language."
         )
 
 
@@ -58,7 +55,7 @@ class FilteredText:
     rules: Rules[str]
 
     def first(self, count: int) -> list[str]:
-        return list(islice(filter(Sieve(self.rules).keeps, islice(self.text.in_order(), _STREAM_SAMPLE)), count))
+        return list(islice(filter(Sieve(self.rules).keeps, islice(self.text.in_order(), STREAM_SAMPLE)), count))
 
 
 class Corpora:
@@ -66,60 +63,63 @@ class Corpora:
         self,
         model: TranslationPair,
         args: SemiSupervisedConfig,
-        parallel: Iterable[Row] | None,
-        monolingual: dict[str, MonolingualInput | None],
-        synthetic: Iterable[Row] | None,
+        parallel: Iterable[Row] | PairStore | None,
+        monolingual: "dict[str, MonolingualInput | None]",
+        synthetic: Iterable[Row] | PairStore | None,
         held_out: Iterable[HeldOutSet],
     ) -> None:
         self._model = model
         self._held_out = held_out_wordings(held_out)
         self.max_tokens = min(args.max_sentence_tokens, *(one.max_tokens for one in model.directions.values()))
         self.tallies: dict[str, Tally] = {}
-        self.pairs: list[Pair] = []
-        self.lengths: list[int] = []
-        self.synthetic: list[Pair] = []
+        self.pairs, self.lengths, self.synthetic = PairStore(), np.zeros(0, np.int16), PairStore()
         self.monolingual: dict[str, FilteredText] = {}
         if parallel is None:  # a trainer that only evaluates
             return
 
         self.pairs, self.lengths = self._clean_pairs(parallel, "parallel")
-        sources, targets = map(list, zip(*self.pairs, strict=True))
-        _refuse_unknown_tokens(model.directions["forward"], targets[:500])
-        _refuse_unknown_tokens(model.directions["reverse"], sources[:500])
         if synthetic is not None and args.synthetic_weight:
             self.synthetic, _ = self._clean_pairs(synthetic, "synthetic")
-        for side, known in (("target", targets), ("source", sources)):
+        for side, index in (("target", 1), ("source", 0)):
             if (given := monolingual[side]) is not None and getattr(args, f"{side}_weight"):
-                vocabulary = vocabulary_of(known if args.max_oov_ratio is not None else ())
-                rules = sentence_rules(self._held_out, vocabulary, args.max_oov_ratio)
-                self.monolingual[side] = self._survey(MonolingualText(given, f"{side}_monolingual"), rules)
-        if len(self.monolingual) == 2:
-            samples = (self.monolingual[side].text.in_order() for side in ("source", "target"))
-            refuse_swapped(dict(zip(model.languages, samples, strict=True)), "the monolingual files")
+                vocabulary = vocabulary_of(pair[index] for pair in (() if args.max_oov_ratio is None else self.pairs))
+                text = MonolingualText(given, f"{side}_monolingual", model.languages[index])
+                self.monolingual[side] = self._survey(
+                    text, sentence_rules(self._held_out, vocabulary, args.max_oov_ratio)
+                )
+        for side, filtered in self.monolingual.items():
+            languages = model.languages if side == "source" else model.languages[::-1]
+            refuse_other_language(filtered.text.in_order(), *languages, filtered.text.name)
+
+    def language_check(self, language: str) -> LanguageCheck:
+        sides = list(map(list, zip(*self.pairs.sample(_VOCABULARY_PAIRS), strict=True)))
+        own, other = sides if language == self._model.languages[0] else sides[::-1]
+        return LanguageCheck.of(language, own[:_SAMPLE], vocabulary_of(own), vocabulary_of(other))
 
     @property
     def has_joint_steps(self) -> bool:
         return bool(self.monolingual or self.synthetic)
 
-    def _clean_pairs(self, rows: Iterable[Row], name: str) -> tuple[list[Pair], list[int]]:
-        languages = self._model.languages
-        sieve = Sieve(pair_rules(self._held_out))
-        pairs = list(filter(sieve.keeps, pairs_of(rows, languages, f"the {name} text")))
-        sides = ((pair[0] for pair in pairs), (pair[1] for pair in pairs))
-        refuse_swapped(dict(zip(languages, sides, strict=True)), f"the {name} text")
-        measured = zip(pairs, pair_lengths(self._model, pairs), strict=True)
-        fitting = [(pair, length) for pair, length in measured if length <= self.max_tokens]
-        self.tallies[name] = Tally(len(fitting), sieve.tally.dropped + Counter({"too long": len(pairs) - len(fitting)}))
+    def _clean_pairs(self, rows: Iterable[Row] | PairStore, name: str) -> tuple[PairStore, np.ndarray]:
+        model, sieve = self._model, Sieve(pair_rules(self._held_out))
+        pairs = PairStore(filter(sieve.keeps, pairs_of(rows, model.languages, f"the {name} text")))
+        sieve.tally.require_some(f"the {name} text")
+        sample = pairs.sample(_SAMPLE)
+        refuse_swapped(sample, model.languages, f"the {name} text")
+        for direction, index in zip(model.directions.values(), (1, 0), strict=True):
+            _refuse_unknown_tokens(direction, [pair[index] for pair in sample])
+        parts = within_budget(pairs, lambda _: 1, _MEASURED_AT_ONCE)
+        lengths = np.concatenate([np.array(pair_lengths(model, part), np.int16) for part in parts])
+        fits = lengths <= self.max_tokens
+        self.tallies[name] = Tally(int(fits.sum()), sieve.tally.dropped + Counter({"too long": int((~fits).sum())}))
         self.tallies[name].require_some(f"the {name} text")
-        return [pair for pair, _ in fitting], [length for _, length in fitting]
+        return pairs.select(fits), lengths[fits]
 
     def _survey(self, text: MonolingualText, rules: Rules[str]) -> FilteredText:
         """Read the text once now, so that a fault in it does not wait for the middle of training."""
         sieve = Sieve(rules)
-        lines = text.in_order()
-        for line in islice(lines, None if text.is_finite else _STREAM_SAMPLE):
-            sieve.keeps(line)
-        is_whole = next(lines, None) is None
-        self.tallies[text.name if is_whole else f"{text.name} (first {_STREAM_SAMPLE:,} lines)"] = sieve.tally
+        count = sum(1 for _ in map(sieve.keeps, text.in_order()))
+        is_part = text.is_stream and count == STREAM_SAMPLE
+        self.tallies[f"{text.name} (first {count:,} lines)" if is_part else text.name] = sieve.tally
         sieve.tally.require_some(text.name)
         return FilteredText(text, rules)

@@ -2,13 +2,15 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
 from hf_semisup.config import MUON, SemiSupervisedConfig
-from hf_semisup.errors import DivergedError, InputError
+from hf_semisup.errors import InputError, TrainingError
 from hf_semisup.models.pair import ROLES, TranslationPair
 
 _MAX_BAD_STEPS = 5
@@ -23,6 +25,8 @@ def refuse_unproven_setup(model: Any, args: Any, has_dev: bool) -> None:
         raise InputError(f"model is a {type(model).__name__}. Give a TranslationPair, as from_models makes.")
     if not isinstance(args, SemiSupervisedConfig):
         raise InputError(f"args is a {type(args).__name__}. Give a SemiSupervisedConfig.")
+    if args.lora_rank and model.is_new:
+        raise InputError("lora_rank adapts trained models, and would leave new ones random. Give two models.")
     if args.n_gpu > 1:
         raise InputError(f"One process sees {args.n_gpu} GPUs. Use `accelerate launch`, or set CUDA_VISIBLE_DEVICES.")
     for backend in ("FSDP", "DEEPSPEED", "MEGATRON_LM", "PARALLELISM_CONFIG"):
@@ -34,6 +38,20 @@ def refuse_unproven_setup(model: Any, args: Any, has_dev: bool) -> None:
         raise InputError("optim_args and optim_target_modules need an optim that takes them. Name one.")
     if args.optim in ("lomo", "adalomo") or "layerwise" in (args.optim or ""):
         raise InputError(f"optim={args.optim} updates weights in the backward pass, and a step has several of those.")
+
+
+@contextmanager
+def advice_on_memory(args: SemiSupervisedConfig) -> Iterator[None]:
+    """The rank must exit, and not wait: its launcher then stops the others."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not (isinstance(error, torch.OutOfMemoryError) or "allocate memory" in str(error)):
+            raise
+        raise TrainingError(
+            f"Process {args.process_index} ran out of memory. Resume with slice_tokens below {args.slice_tokens:,}, "
+            "which leaves the result as it is, or try activation_checkpointing or lora_rank."
+        ) from error
 
 
 class NonFiniteGuard(TrainerCallback):
@@ -52,7 +70,7 @@ class NonFiniteGuard(TrainerCallback):
         self._bad_steps += 1
         # With fp16 the loss scaler skips the step itself, and needs some overflows to find its scale.
         if self._bad_steps >= _MAX_BAD_STEPS * (6 if args.fp16 else 1):
-            raise DivergedError(
+            raise TrainingError(
                 f"The gradient was NaN or infinite for {self._bad_steps} steps running, up to step "
                 f"{state.global_step + 1}. Lower learning_rate, or turn off fp16 and bf16."
             )

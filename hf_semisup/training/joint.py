@@ -27,7 +27,8 @@ def routes_for(
             store = Path(args.latent_store or Path(args.output_dir, "latents"))
             snapshots[side] = snapshots.get(side) or freeze(translator, store)
             source = StoredLatents(store / snapshots[side], live)
-        routes[side] = Route(translator, reconstructor, source, args.copy_guard, args.synthetic_tag)
+        language = corpora.language_check(translator.target_lang)
+        routes[side] = Route(translator, reconstructor, source, language, args.copy_guard, args.synthetic_tag)
     return routes
 
 

@@ -1,10 +1,11 @@
 """The batches of each step. They depend on the step's total size only, not on how ranks and accumulation split it."""
 
-import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.corpus.batching import BatchSize, EndlessBatches, Position, epoch_batches
@@ -55,19 +56,18 @@ class StepLoader:
             measure = partial(sentence_lengths, *(model.directions[role] for role in ROUTES[side]))
             self.streams[side] = stream(side, filtered.text.shuffled, Sieve(filtered.rules).keeps, measure)
         if pairs := corpora.synthetic:
-            self.streams["synthetic"] = stream(
-                "synthetic",
-                lambda seed: random.Random(seed).sample(pairs, len(pairs)),
-                bool,
-                partial(pair_lengths, model),
-            )
+
+            def shuffled(seed: str) -> Iterator[Pair]:
+                return iter(pairs.select(np.random.default_rng(list(seed.encode())).permutation(len(pairs))))
+
+            self.streams["synthetic"] = stream("synthetic", shuffled, bool, partial(pair_lengths, model))
 
     def _step_size(self, sentences: int | None) -> BatchSize:
         if sentences is None and self._args.batch_tokens:
             return BatchSize(self._args.batch_tokens * self._shares, in_tokens=True)
         return BatchSize((sentences or self._args.train_batch_size) * self._shares)
 
-    def _epoch_batches(self) -> list[list[int]]:
+    def _epoch_batches(self) -> list[np.ndarray]:
         seed = f"{self._seed}/parallel/{self._epoch}"
         return epoch_batches(self._lengths, self.size, self._args.train_sampling_strategy, seed)
 

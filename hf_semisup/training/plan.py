@@ -35,7 +35,7 @@ def slice_tokens_for(model: TranslationPair, device: torch.device) -> int:
 
 def is_untrained(model: TranslationPair, corpora: Corpora) -> bool:
     """Whether a model predicts the parallel text hardly better than a guess, or no better than from wrong sources."""
-    sides = list(map(list, zip(*corpora.pairs[:: len(corpora.pairs) // _PROBE_PAIRS + 1], strict=True)))
+    sides = list(map(list, zip(*corpora.pairs.sample(_PROBE_PAIRS), strict=True)))
     for direction, (sources, targets) in zip(model.directions.values(), (sides, sides[::-1]), strict=True):
         examples = list(zip(direction.encode_sources(sources), direction.encode_targets(targets), strict=True))
         mismatched = [(examples[index - 1][0], target) for index, (_, target) in enumerate(examples)]
@@ -92,7 +92,8 @@ def choose(args: SemiSupervisedConfig, model: TranslationPair, corpora: Corpora,
     step_pairs = min(128 if on_cpu or pairs < 100_000 else 512, max(pairs // 8, 8)) if untrained else 32
     batch = settle("per_device_train_batch_size", max(step_pairs // shares, 1))
     optimiser = settle("optim", MUON if untrained else "adamw_torch_fused")
-    settle("learning_rate", _rate_from_scratch(model, optimiser) if untrained else 5e-5)
+    fine_tuning_rate = 5e-4 if args.lora_rank else 5e-5
+    settle("learning_rate", _rate_from_scratch(model, optimiser) if untrained else fine_tuning_rate)
     settle("weight_decay", 0.1 if model.is_new else 0.0)
     settle("label_smoothing_factor", 0.1 if model.is_new else 0.0)
     settle("slice_tokens", slice_tokens_for(model, args.device))
@@ -103,7 +104,7 @@ def choose(args: SemiSupervisedConfig, model: TranslationPair, corpora: Corpora,
     epochs, steps = settle("num_train_epochs", usual_epochs), args.max_steps
     if settle("time_budget", None) is None and steps < 0:
         size = BatchSize((args.batch_tokens or batch) * shares, in_tokens=bool(args.batch_tokens))
-        epoch_steps = len(size.cut(sorted(range(pairs), key=corpora.lengths.__getitem__), corpora.lengths))
+        epoch_steps = len(size.cut(corpora.lengths.argsort(), corpora.lengths))
         steps = math.ceil(epochs * epoch_steps)
         plan.values["max_steps"] = steps
     if args.max_steps < 0:

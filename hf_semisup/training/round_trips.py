@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hf_semisup.corpus.cleaning import words
+from hf_semisup.corpus.scripts import LanguageCheck
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.search.latents import LatentSource
 from hf_semisup.search.scoring import Example, fixed_log_probs, token_count
@@ -33,9 +34,8 @@ class RoundTrip:
         return sum(token_count(latent.there) + token_count(latent.back) for latent in self.latents) // 2
 
 
-def is_copy(latent: str, sentence_words: set[str]) -> bool:
+def is_copy(latent_words: set[str], sentence_words: set[str]) -> bool:
     """Whether the two share more than half of all their words. Names and numbers alone seldom come to that."""
-    latent_words = set(words(latent))
     return len(latent_words & sentence_words) > _COPY_OVERLAP * len(latent_words | sentence_words)
 
 
@@ -53,11 +53,12 @@ class Route:
     translator: Direction
     reconstructor: Direction
     source: LatentSource
+    language: LanguageCheck
     copy_guard: bool
     tag: str
 
     def round_trips(self, sentences: list[str], targets: list[Tokens]) -> tuple[list[RoundTrip], Counter[str]]:
-        """The sentences that have a usable latent, and counts of what was found. `targets` are the sentences' tokens."""
+        """The sentences that have a usable latent, and counts of what was found. `targets` are their tokens."""
         sources = self.translator.encode_sources(sentences)
         found = self.source.candidates(sentences, sources)
         texts = [candidate.text for candidates in found for candidate in candidates]
@@ -78,9 +79,11 @@ class Route:
                 elif not candidate.text:
                     counts["empty"] += 1
                 elif candidate.text not in latents:
-                    copied = is_copy(candidate.text, sentence_words)
-                    counts["copy"] += copied
-                    if not (copied and self.copy_guard):
+                    latent_words = set(words(candidate.text))
+                    copied = is_copy(latent_words, sentence_words)
+                    foreign = self.language.is_foreign(candidate.text, latent_words)
+                    counts.update(copy=copied, wrong_language=foreign)
+                    if not ((copied or foreign) and self.copy_guard):
                         log_prob = candidate.log_prob if candidate.tokens == written else None
                         latents[candidate.text] = Latent(candidate.text, (source, written), (read, target), log_prob)
                         counts["latent_tokens"] += len(written)

@@ -116,7 +116,7 @@ class StepLoss:
         self.meter.add(f"{side}_loss", 0, sum(map(len, targets)))
         self.meter.add(f"{side}_no_latent_rate", len(sentences) - len(trips), len(sentences))
         self.meter.add(f"{side}_length_ratio", counts["latent_tokens"], counts["sentence_tokens"])
-        for kind in ("copy", "empty", "cut_off"):
+        for kind in ("copy", "wrong_language", "empty", "cut_off"):
             self.meter.add(f"{side}_{kind}_rate", counts[kind], counts["found"])
         if not trips:
             return

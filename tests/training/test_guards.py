@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
-from hf_semisup.errors import DivergedError
+from hf_semisup.errors import TrainingError
 from hf_semisup.models.direction import Direction
 from tests.tiny import AtStep, assert_close, assert_same_weights, config, lines, step_gradient, weights
 
@@ -81,7 +81,7 @@ def test_nan_leaves_the_weights_alone_shows_in_the_log_and_stops_the_run(pair, r
         at_fault.update(weights(pair))
 
     trainer.add_callback(AtStep(2, poison))
-    with pytest.raises(DivergedError, match="Lower learning_rate"):
+    with pytest.raises(TrainingError, match="Lower learning_rate"):
         trainer.train()
     assert all(value.equal(at_fault[name]) for name, value in weights(pair).items())
     assert math.isnan(trainer.state.log_history[-1]["forward_loss"])
@@ -93,7 +93,7 @@ def test_swapped_models_and_swapped_text_are_refused(pair, trained, rows, corpus
     swapped = [{"zh": row["en"], "en": row["zh"]} for row in rows]
     with pytest.raises(InputError, match="Swap them"):
         SemiSupervisedTrainer(pair, config(tmp_path), train_dataset=swapped)
-    with pytest.raises(InputError, match="Swap them"):
+    with pytest.raises(InputError, match="should be en, but looks like zh"):
         SemiSupervisedTrainer(
             pair,
             config(tmp_path),
@@ -133,8 +133,13 @@ def test_text_that_gives_no_batch_is_an_error(pair, rows, tmp_path, text, option
 
 @pytest.mark.parametrize(
     "options",
-    [{"k": 0}, {"k": 10**6}, {"method": "bt"}, {"target_weight": math.nan}, {"torch_compile": True}, {"fsdp": True}]
-    + [
+    [
+        {"k": 0},
+        {"k": 10**6},
+        {"method": "bt"},
+        {"target_weight": math.nan},
+        {"torch_compile": True},
+        {"fsdp": True},
         {"dataloader_num_workers": 2},
         {"time_budget": 1, "max_steps": 5},
         {"eval_strategy": "steps"},

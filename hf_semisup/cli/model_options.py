@@ -1,0 +1,37 @@
+"""How `translate` and `export` are told which model to load."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hf_semisup.errors import InputError
+
+if TYPE_CHECKING:
+    from hf_semisup.models.direction import Direction
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="A folder such as OUT/forward, or a name on a hub.")
+    parser.add_argument("--hub_dir", type=Path, help="The local hub that holds MODEL.")
+    parser.add_argument("--revision", help="A tag such as v1, a branch or a commit in the local hub.")
+    parser.add_argument("--source_lang", help="For a multilingual model that was not trained here.")
+    parser.add_argument("--target_lang", help="Likewise.")
+    parser.add_argument("--prefix", help="Text before each input. Default: the one that the model was trained with.")
+    parser.add_argument("--trust_remote_code", action="store_true", help="Run code that comes with the model.")
+
+
+def load_model(args: argparse.Namespace, reverse_of: "Direction | None" = None) -> "Direction":
+    """MODEL or, for the reverse of a direction, the model that --rerank names."""
+    if args.revision and not args.hub_dir:
+        raise InputError("--revision needs --hub_dir.")
+    from transformers.utils.logging import disable_progress_bar
+
+    from hf_semisup.hub.local import resolve
+    from hf_semisup.models.direction import Direction
+
+    disable_progress_bar()
+    name, settings = args.model, (args.source_lang, args.target_lang, args.prefix)
+    if reverse_of:
+        name, settings = args.rerank, (reverse_of.target_lang, reverse_of.source_lang, None)
+    folder = resolve(args.hub_dir, name, args.revision) if args.hub_dir else name
+    return Direction.load(folder, *settings, args.trust_remote_code)

@@ -1,0 +1,50 @@
+"""From the name of a corpus to its files."""
+
+import glob
+import re
+from pathlib import Path
+
+from hf_semisup.corpus.lines import COMPRESSIONS
+from hf_semisup.errors import InputError
+
+SPREADSHEETS = (".csv", ".tsv", ".tab")
+RECORDS = (".jsonl", ".ndjson", ".json", ".parquet", ".tmx")
+
+
+def unpacked(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+
+
+def format_of(path: Path) -> str:
+    suffix = unpacked(path).suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods", ".zip", ".tar", ".tgz"):
+        raise InputError(f"{path} is a workbook or an archive. Save the sheet as CSV in UTF-8, or unpack it.")
+    return suffix
+
+
+def with_ending(prefix: str | Path, ending: str) -> Path | None:
+    """PREFIX.ENDING, in any letter case and perhaps compressed."""
+    wanted = Path(f"{prefix}.{ending}")
+    if wanted.exists():
+        return wanted
+    siblings = wanted.parent.glob(f"{glob.escape(wanted.name.removesuffix(ending))}*")
+    found = sorted(path for path in siblings if unpacked(path).name.lower() == wanted.name.lower())
+    if len(found) > 1:
+        raise InputError(f"Both {found[0]} and {found[1]} could be {wanted}. Keep one.")
+    return found[0] if found else None
+
+
+def matching_files(name: str | Path) -> list[Path]:
+    """The file of this name or else, as a glob, those that match it."""
+    if Path(name).exists():
+        return [] if Path(name).is_dir() else [Path(name)]
+    return sorted(path for path in map(Path, glob.glob(str(name), recursive=True)) if path.is_file())
+
+
+def is_dataset_name(name: str) -> bool:
+    """A dataset's folder, or ORG/NAME where ORG is no folder here: a mistyped path is not sent to the Hub."""
+    path = Path(name.partition(":")[0])
+    if path.is_dir():
+        return (path / "README.md").exists() or any(path.glob("**/*.parquet"))
+    is_file_name = unpacked(path).suffix.lower() in (".txt", *SPREADSHEETS, *RECORDS)
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(path))) and not path.parent.exists() and not is_file_name
