@@ -31,5 +31,5 @@ METHODS = {
     RIVAL: _guarded(1.0, translator_weight=0.0, frozen_translator=True),
     "iterative-back-translation": _guarded(1.0, translator_weight=0.0),
     "self-training": _guarded(0.5, reconstructor_weight=0.0),
-    DEFAULT_METHOD: _guarded(1.0, k=4, posterior_samples=1, translator_weight=0.0),
+    DEFAULT_METHOD: _guarded(1.0, k=2, posterior_samples=1, translator_weight=0.0),
 }

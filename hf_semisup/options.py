@@ -58,7 +58,7 @@ class SemiSupervisedOptions:
     )
     max_sentence_tokens: int = option(256, "Longer training sentences are skipped and counted.")
     supervised_steps: int | None = option(
-        None, "Steps on parallel text alone before the joint ones. Default: 0, or 0.3 of the run if untrained."
+        None, "Steps on parallel text alone before the joint ones. Default: 0, or 0.4 of the run if untrained."
     )
     time_budget: float | None = option(
         None, "Minutes of training steps, in place of max_steps. Evaluation and saving come on top."

@@ -30,7 +30,7 @@ _SETTINGS_NAME = "settings.json"
 _BUDGETS = ("time_budget", "max_steps", "num_train_epochs")
 _METHOD_VALUES = {one.name for one in fields(Method)}
 _INHERITED = ("optim", "per_device_train_batch_size", "weight_decay", "label_smoothing_factor")
-_RESTART_RATE_SHARE = 0.5
+_RESTART_RATE_SHARE = 0.2
 
 
 @dataclass(frozen=True)

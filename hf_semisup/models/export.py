@@ -11,6 +11,9 @@ from hf_semisup.models.direction import Direction
 
 SETTINGS_NAME = "translation_settings.json"
 
+# Whether a family normalises before each layer, and whether it normalises its embeddings.
+_NORMALISATION = {"marian": (False, False), "bart": (False, True), "mbart": (True, True), "m2m_100": (True, False)}
+
 
 def _decoding_settings(direction: Direction) -> dict[str, Any]:
     """The model's generation settings, in the terms of CTranslate2's `translate_batch`."""
@@ -36,22 +39,32 @@ def _decoding_settings(direction: Direction) -> dict[str, Any]:
 def _converter(direction: Direction, folder: str) -> Any:
     try:
         from ctranslate2.converters import TransformersConverter
-        from ctranslate2.converters.transformers import BartLoader
+        from ctranslate2.converters.transformers import BartLoader, M2M100Loader
     except ImportError as error:
         raise InputError("Exporting needs CTranslate2: pip install 'hf_semisup[ctranslate2]'.") from error
 
+    config = direction.model.config
+    if not getattr(config, "share_encoder_decoder_embeddings", True):
+        raise InputError("A Marian model with separate vocabularies cannot be exported.")
+
+    class Loader(M2M100Loader if config.model_type == "m2m_100" else BartLoader):  # type: ignore[misc]
+        def get_vocabulary(self, model: Any, tokenizer: Any) -> list[str]:
+            names = tokenizer.convert_ids_to_tokens(list(range(config.vocab_size)))
+            is_spare = [name in (None, tokenizer.unk_token) for name in names]
+            is_spare[tokenizer.unk_token_id] = False
+            return [f"<spare {index}>" if is_spare[index] else name for index, name in enumerate(names)]
+
     class Converter(TransformersConverter):
         def _load(self) -> Any:
-            if direction.model.config.model_type != "marian":
+            if config.model_type not in _NORMALISATION:
                 return super()._load()
             # The Marian loader drops the padding row and starts from zeros, which holds only until a model is
             # trained in transformers. Converted as the BART that it is, the model keeps every weight.
             model = copy.deepcopy(direction.model).requires_grad_(False)
-            if not model.config.share_encoder_decoder_embeddings:
-                raise InputError("CTranslate2 cannot convert a Marian model with separate vocabularies.")
-            model.config.normalize_before = model.config.normalize_embedding = False
-            spec = BartLoader()(model, direction.tokenizer)
-            spec.config.bos_token = direction.tokenizer.eos_token  # it has none, and CTranslate2 would add one
+            model.config.normalize_before, model.config.normalize_embedding = _NORMALISATION[config.model_type]
+            model.config.decoder_start_token_id = direction.start_token
+            spec = Loader()(model, direction.tokenizer)
+            spec.config.bos_token = direction.tokenizer.bos_token or direction.tokenizer.eos_token  # or it adds one
             return spec
 
     return Converter(folder)

@@ -14,7 +14,7 @@ from hf_semisup.models.pair import TranslationPair
 from hf_semisup.search.scoring import fixed_log_probs
 from hf_semisup.training.corpora import Corpora
 
-SUPERVISED_SHARE = 0.3
+SUPERVISED_SHARE = 0.4
 
 _CPU_SLICE_TOKENS = 3_072
 _ACTIVATION_BYTES = 64  # for each token, layer and unit of width

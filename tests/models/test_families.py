@@ -1,0 +1,138 @@
+"""Pretrained families, through training, saving and stock reloading."""
+
+import pytest
+import torch
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+from benchmarks.textbook import Plain, round_trip_scores
+from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
+from hf_semisup.models.direction import Direction
+from hf_semisup.models.export import export, translate_exported
+from hf_semisup.search.scoring import has_fast_path, log_probs
+from hf_semisup.search.translation import translate
+from tests.families import write_checkpoint
+from tests.tiny import assert_close, autograd_gradient, config, lines, step_gradient
+
+PREFIXES = {"forward_prefix": "into en: ", "reverse_prefix": "into zh: "}
+MULTILINGUAL = {"m2m100": ("__zh__", "__en__"), "nllb": ("zho_Hans", "eng_Latn"), "mbart50": ("zh_CN", "en_XX")}
+
+
+def make_pair(families, folder, rows):
+    chinese, english = ([row[language] for row in rows] for language in ("zh", "en"))
+    forward = reverse = write_checkpoint(families[0], folder / "first", chinese, english)
+    if len(families) == 2:
+        reverse = write_checkpoint(families[1], folder / "second", english, chinese)
+    prefixes = PREFIXES if "t5" in families[0] else {}
+    return TranslationPair.from_models(forward, reverse, "zh", "en", **prefixes)
+
+
+class Prefixed(Plain):
+    def __init__(self, folder, prefix, model=None):
+        super().__init__(model or AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder))
+        self.prefix = prefix
+
+    def score(self, inputs, outputs):
+        return super().score([self.prefix + text for text in inputs], outputs)
+
+    def latents(self, sentences, k):
+        return super().latents([self.prefix + text for text in sentences], k)
+
+
+@pytest.mark.parametrize(
+    "families",
+    [["opus", "opus-separate"], ["m2m100"], ["nllb"], ["mbart50"], ["t5"], ["mt5"], ["bart", "opus"]],
+    ids="+".join,
+)
+def test_family_trains_with_the_textbook_gradient_and_reloads_in_stock_code(families, rows, dev, tmp_path):
+    pair = make_pair(families, tmp_path, rows)
+    assert pair.sharing == ("all" if len(families) == 1 else "none")
+    assert all(map(has_fast_path, pair.directions.values()))
+    learning = {"max_steps": 50, "per_device_train_batch_size": 8, "learning_rate": 0.03, "generation_max_length": 50}
+    SemiSupervisedTrainer(
+        pair, config(tmp_path / "out", **learning), train_dataset=rows[:8], eval_dataset=dev[:4]
+    ).train()
+
+    stock = {}
+    for role, direction in pair.directions.items():
+        plain = stock[role] = Prefixed(
+            tmp_path / "out" / role, PREFIXES[f"{role}_prefix"] if "t5" in families[0] else ""
+        )
+        texts = [plain.prefix + row[direction.source_lang] for row in dev[:4]]
+        found = [plain.model.generate(**plain.tokenizer(text, return_tensors="pt"))[0] for text in texts]
+        scored = lines(tmp_path / f"out/translations/dev.{direction.name}.txt")
+        assert [text.strip() for text in plain.tokenizer.batch_decode(found, skip_special_tokens=True)] == scored
+        assert any(scored)
+        if tokens := MULTILINGUAL.get(families[0]):
+            source, target = plain.tokenizer.convert_tokens_to_ids(list(tokens[:: 1 if role == "forward" else -1]))
+            assert (plain.tokenizer("a").input_ids[0], found[0][1]) == (source, target)
+
+    again = TranslationPair.from_pretrained(tmp_path / "out")
+    assert again.sharing == pair.sharing
+    for role, plain in stock.items():
+        plain.model = again.directions[role].model
+    (forward, reverse), sentences = stock.values(), [row["en"] for row in rows[:4]]
+    chinese = [row["zh"] for row in rows[:4]]
+    there, back, counts, tokens = round_trip_scores(reverse, forward, sentences, 3)
+    assert counts.any()
+    loss = forward.nll(chinese, sentences) + reverse.nll(sentences, chinese)
+    loss -= (there + back).where(counts, -torch.inf)[counts.any(1)].logsumexp(1).sum() / tokens
+    data = {"train_dataset": rows[:4], "target_monolingual": sentences}
+    options = {"method": "autoencoder", "k": 3, "target_weight": 1, "per_device_train_batch_size": 4}
+    assert_close(step_gradient(again, tmp_path / "step", data, **options)[0], autograd_gradient(again, loss), 1e-3)
+
+    if families[0] != "mt5":
+        direction, texts = again.directions["forward"], [row["zh"] for row in rows[:8]]
+        direction.model.generation_config.num_beams = 1
+        export(direction, tmp_path / "exported")
+        assert [text.strip() for text in translate_exported(tmp_path / "exported", texts)] == translate(
+            direction, texts
+        )
+
+
+def test_one_checkpoint_for_both_directions_is_stored_once(rows, tmp_path):
+    pair = make_pair(["nllb"], tmp_path, rows)
+    assert len(list(pair.parameters())) == len(list(pair.forward_model.parameters()))
+    pair.save_pretrained(tmp_path / "out")
+    assert (tmp_path / "out/forward/model.safetensors").samefile(tmp_path / "out/reverse/model.safetensors")
+
+
+def test_a_model_that_cannot_tell_the_directions_apart_is_loaded_twice(rows, tmp_path):
+    assert make_pair(["bart"], tmp_path, rows).sharing == "none"
+
+
+def test_an_unknown_language_code_is_refused_with_the_nearest(rows, tmp_path):
+    folder = write_checkpoint("nllb", tmp_path / "nllb", [row["zh"] for row in rows], [row["en"] for row in rows])
+    with pytest.raises(InputError, match="deu_Latn"):
+        Direction.load(folder, "de_Latn", "en")
+
+
+def test_a_vocabulary_without_the_target_script_is_refused(rows, tmp_path):
+    english = [row["en"] for row in rows]
+    folder = write_checkpoint("t5", tmp_path / "t5", english, english)
+    pair = TranslationPair.from_models(folder, folder, "zh", "en", **PREFIXES)
+    with pytest.raises(InputError, match=r"cannot write this zh text: \d+% .* such as 。"):
+        SemiSupervisedTrainer(pair, config(tmp_path / "out"), train_dataset=rows)
+
+
+def test_a_checkpoint_with_no_length_setting_is_not_cut_at_twenty_tokens(rows, tmp_path):
+    direction = make_pair(["opus", "opus"], tmp_path, rows).directions["forward"]
+    direction.model.generation_config.min_new_tokens = 45
+    direction.model.final_logits_bias[0, direction.encode_targets(["."])[0][-2]] = 50
+    direction.model.final_logits_bias[0, direction.tokenizer.eos_token_id] = 100
+    direction.save(tmp_path / "saved")
+    for loaded in (direction, Direction.load(tmp_path / "saved")):
+        assert translate(loaded, ["老师"]) == ["." * 45]
+
+
+def test_logits_over_256_000_tokens_are_not_kept_for_the_backward_pass(rows, tmp_path):
+    chinese, english = ([row[language] for row in rows] for language in ("zh", "en"))
+    folder = write_checkpoint("nllb", tmp_path / "nllb", chinese, english, vocab_size=256_000, d_model=4)
+    direction = Direction.load(folder, "zh", "en")
+
+    examples = list(zip(direction.encode_sources(chinese[:40]), direction.encode_targets(english[:40]), strict=True))
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda one: kept.append(one.numel()) or one, lambda one: one):
+        total = log_probs(direction, examples).sum()
+    total.backward()
+    assert sum(kept) < sum(len(target) for _, target in examples) * 256_000 / 20
+    assert direction.model.get_input_embeddings().weight.grad.any()
