@@ -45,9 +45,14 @@ def contenders(direction: Direction, exported: Path, batch: int) -> dict[str, di
 
     def engine_search(texts: list[str], k: int) -> list[list[str]]:
         sources = direction.encode_sources(texts)
-        wide = {"beam_size": k, "num_hypotheses": k, "max_decoding_length": 2 * max(map(len, sources)) + 6}
+        wide = {
+            "beam_size": k,
+            "num_hypotheses": k,
+            "patience": 1,
+            "max_decoding_length": 2 * max(map(len, sources)) + 6,
+        }
         found = engine.translate_batch(
-            list(map(tokenizer.convert_ids_to_tokens, sources)), **options | (wide if k > 1 else {})
+            list(map(tokenizer.convert_ids_to_tokens, sources)), **options | (wide if k > 1 else {"patience": 1})
         )
         return [direction.decode(list(map(tokenizer.convert_tokens_to_ids, one.hypotheses))) for one in found]
 

@@ -47,4 +47,8 @@ def is_dataset_name(name: str) -> bool:
     if path.is_dir():
         return (path / "README.md").exists() or any(path.glob("**/*.parquet"))
     is_file_name = unpacked(path).suffix.lower() in (".txt", *SPREADSHEETS, *RECORDS)
-    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(path))) and not path.parent.exists() and not is_file_name
+    return (
+        bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", name.partition(":")[0]))
+        and not path.parent.exists()
+        and not is_file_name
+    )

@@ -25,6 +25,7 @@ def _decoding_settings(direction: Direction) -> dict[str, Any]:
         "target_prefix": [] if forced is None else [name(forced)],
         "options": {
             "beam_size": settings.num_beams,
+            "patience": 1 if settings.early_stopping is True else 3,  # it stops at the first full beam, and we may not
             "length_penalty": 1.0 if settings.length_penalty is None else settings.length_penalty,
             "repetition_penalty": settings.repetition_penalty or 1.0,
             "no_repeat_ngram_size": settings.no_repeat_ngram_size or 0,

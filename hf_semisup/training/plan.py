@@ -49,9 +49,10 @@ def is_untrained(model: TranslationPair, corpora: Corpora) -> bool:
     return False
 
 
-def _sentences_from_scratch(pairs: int, on_cpu: bool) -> float:
+def _sentences_from_scratch(pairs: int, has_joint_steps: bool, on_cpu: bool) -> float:
     """How many pairs to show untrained models. The smaller the corpus, the more passes it needs."""
-    return max(1_300 * math.sqrt(pairs) * (1 if on_cpu else 4), 2 * pairs)
+    per_root = 1_200 if has_joint_steps else 1_750  # a joint step costs about three supervised ones
+    return max(per_root * math.sqrt(pairs) * (1 if on_cpu else 4), 2 * pairs)
 
 
 def _rate_from_scratch(model: TranslationPair, optimiser: str) -> float:
@@ -100,7 +101,7 @@ def choose(args: SemiSupervisedConfig, model: TranslationPair, corpora: Corpora,
 
     usual_epochs = 3.0
     if untrained and pairs:
-        usual_epochs = min(_sentences_from_scratch(pairs, on_cpu) / pairs, 200)
+        usual_epochs = min(_sentences_from_scratch(pairs, corpora.has_joint_steps, on_cpu) / pairs, 200)
     epochs, steps = settle("num_train_epochs", usual_epochs), args.max_steps
     if settle("time_budget", None) is None and steps < 0:
         size = BatchSize((args.batch_tokens or batch) * shares, in_tokens=bool(args.batch_tokens))

@@ -61,7 +61,7 @@ def test_shared_weights_keep_their_gradient_in_bf16_after_a_pass_without_one(pai
 
 def test_loss_scaling_leaves_the_gradient_as_it_is(pair, rows, corpus, tmp_path, monkeypatch):
     data = {"train_dataset": rows[:4], "target_monolingual": lines(corpus / "mono.en")[:4]}
-    options = {"method": "autoencoder", "k": 1, "max_grad_norm": 100}
+    options = {"method": "autoencoder", "k": 1}
     expected, _ = step_gradient(pair, tmp_path / "plain", data, **options)
     build, scaler = (
         SemiSupervisedTrainer.create_accelerator_and_postprocess,
@@ -73,7 +73,8 @@ def test_loss_scaling_leaves_the_gradient_as_it_is(pair, rows, corpus, tmp_path,
         trainer.accelerator.scaler, trainer.args.fp16 = scaler, True
 
     monkeypatch.setattr(SemiSupervisedTrainer, "create_accelerator_and_postprocess", with_scaler)
-    assert_close(step_gradient(pair, tmp_path / "scaled", data, **options)[0], expected, 0.1)
+    found, _ = step_gradient(pair, tmp_path / "scaled", data, **options)
+    assert_close(found, expected, 0.03)
     assert scaler.state_dict()["_growth_tracker"] == 1
 
 

@@ -1,0 +1,135 @@
+import io
+import json
+import sys
+
+import pytest
+
+from benchmarks.textbook import Plain
+from hf_semisup.cli.main import main
+from hf_semisup.models.export import translate_exported
+from hf_semisup.search.translation import translate
+from tests.tiny import ROOT, cli, launch_two, lines, run
+
+LANGUAGES = ["--source_lang", "zh", "--target_lang", "en"]
+
+
+@pytest.fixture
+def translated(trained, monkeypatch, capsysbinary):
+    def call(text, *options, model=trained / "forward"):
+
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        main(["translate", str(model), *map(str, options)])
+        return capsysbinary.readouterr().out.decode().split("\n")[:-1]
+
+    return call
+
+
+def test_translate_writes_a_line_for_each_line_in_order(translated, pair, dev, monkeypatch):
+    monkeypatch.setattr("hf_semisup.cli.translate._CHARACTERS_SORTED_TOGETHER", 100)
+    texts = [row["zh"] for row in dev]
+    expected = [translate(pair.directions["forward"], [text])[0] for text in texts]
+    assert translated("\ufeff" + "\r\n".join([texts[0], "", *texts[1:]])) == [expected[0], "", *expected[1:]]
+    assert translated("") == []
+
+
+def test_a_line_longer_than_the_model_is_translated_in_pieces(translated, dev, caplog):
+    long, short = translated("".join(row["zh"] for row in dev) * 4 + f"\n{dev[0]['zh']}", "--num_beams", 1)
+    assert short == translated(dev[0]["zh"], "--num_beams", 1)[0] and len(long) > len(short)
+    assert "translated in pieces" in caplog.text
+
+
+def test_n_best_scores_are_the_models_own_and_reranking_follows_them(translated, pair, trained, dev):
+    text = "\n".join(["", *(row["zh"] for row in dev)])
+    assert [json.loads(line)[0]["text"] for line in translated(text, "--n_best", 2)[1:]] == translated(text)[1:]
+    rerank = ["--rerank", trained / "reverse", "--rerank_weight", 5]
+    blank, *lists = map(json.loads, translated(text, "--n_best", 4, *rerank))
+    assert (
+        blank == [] and translated(text, *rerank)[1:] == [found[0]["text"] for found in lists] != translated(text)[1:]
+    )
+    forward, reverse = (Plain(one.model, one.tokenizer) for one in pair.directions.values())
+    outputs, inputs = [one["text"] for one in lists[0]], [dev[0]["zh"]] * len(lists[0])
+    (there, written), (back, read) = forward.score(inputs, outputs), reverse.score(outputs, inputs)
+    expected = (there / written + 5 * back / read).tolist()
+    assert [one["score"] for one in lists[0]] == pytest.approx(sorted(expected, reverse=True), abs=1e-3)
+
+
+def test_export_gives_our_translations(pair, trained, dev, tmp_path):
+    assert cli("export", trained / "reverse", tmp_path / "fast")[0] == 0
+    texts = [row["en"] for row in dev]
+    assert translate_exported(tmp_path / "fast", texts) == translate(pair.directions["reverse"], texts)
+    assert cli("export", trained / "forward", tmp_path / "fast")[0] == 2
+
+
+def test_inspect_reports_what_training_stores(trained, corpus, rows, dev, tmp_path):
+    table = tmp_path / "train.jsonl"
+    table.write_text("\n".join(map(json.dumps, [*rows[:9], rows[0], dev[0], {"zh": "", "en": "x"}])))
+    files = [*LANGUAGES, "--dev", corpus / "dev", "--target_monolingual", corpus / "mono.en", "--max_oov_ratio", 0.3]
+    status, report, _ = cli("inspect", table, *files, "--model", trained / "forward")
+    assert status == 0 and "0.00% unknown" in report
+    assert list(map(json.loads, cli("inspect", table, *files, "--dump")[1].splitlines())) == rows[:9]
+    models = ["--forward_model", trained / "forward", "--reverse_model", trained / "reverse"]
+    status, _, said = cli(
+        "train", "--train", table, *files, *models, "--max_steps", 1, "--output_dir", tmp_path / "out"
+    )
+    tallies = [line for line in report.splitlines() if " kept" in line]
+    assert status == 0 and len(tallies) == 2 and all(line in said for line in tallies)
+    stored = json.loads((tmp_path / "out/results.json").read_text())["data"]["parallel"]
+    assert stored == {"kept": 9, "dropped": {"duplicate": 1, "found in dev or test": 1, "blank": 1}}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--train", "./missing/train"], "There is no"),
+        (["--target_lang", "de"], "train.de does not exist"),
+        (["--target_monolingual", "missing.txt"], "no such file"),
+        (["--dev", "./missing"], "There is no"),
+        (["--k", "0"], "k is 0"),
+        (["--forward_model", "./missing"], "Give both"),
+        (["--forward_model", "./missing", "--reverse_model", "./missing"], "no such folder"),
+        (["--hub_dir", "hub", "--hub_model_id", "../up"], "cannot name a model"),
+        (["--resume_from_checkpoint", "nowhere"], "not a whole checkpoint"),
+        (["--width", "100"], "multiple of 64"),
+        (["--lora_rank", "4"], "adapts trained models"),
+        (["--colour", "red"], "unrecognized"),
+    ],
+)
+def test_mistakes_end_with_status_2_before_any_training(corpus, tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    status, _, errors = cli("train", *LANGUAGES, "--train", corpus / "train", "--output_dir", "out", *options)
+    assert status == 2 and message in errors
+    assert not list(tmp_path.glob("out/*"))
+
+
+def test_light_commands_import_nothing_heavy(corpus):
+    commands = [["--help"], ["score", corpus / "dev.en", "--refs", corpus / "dev.en", "--lang", "en"]]
+    commands.append(["inspect", corpus / "train", *LANGUAGES, "--target_monolingual", corpus / "mono.en"])
+    script = f"""
+import contextlib, sys
+from hf_semisup.cli.main import main
+for command in {[list(map(str, command)) for command in commands]}:
+    with contextlib.suppress(SystemExit):
+        main(command)
+print(sorted({{"torch", "transformers", "evaluate", "datasets"}} & set(sys.modules)))
+"""
+    output = run(sys.executable, "-c", script)
+    assert "BLEU 100.00" in output and "parallel: 400 kept" in output and output.endswith("[]\n")
+
+
+@pytest.mark.parametrize("command", ["train", "compare", "translate", "export"])
+def test_help(command):
+    status, text, _ = cli(command, "--help")
+    assert status == 0 and "--trust_remote_code" in text
+
+
+def test_the_demo_recipe_trains_and_publishes_on_two_processes(translated, tmp_path):
+    shorter = ["--max_steps", 60, "--supervised_steps", 50, "--per_device_train_batch_size", 8, "--bf16", "false"]
+    size = ["--encoder_layers", 1, "--decoder_layers", 1, "--eval_steps", 60, "--generation_max_length", 24]
+    output = launch_two(ROOT / "recipes/train_zh_en.py", *shorter, *size, cwd=tmp_path)
+    assert "synthetic" in output
+    results = json.loads((tmp_path / "runs/demo/results.json").read_text())
+    assert results["train"]["monolingual_sentences"] == 10 * 2 * 2 * 8
+    assert results["after"]["test"]["en-zh"]["loss"] < results["before"]["test"]["en-zh"]["loss"]
+    sources = (tmp_path / "runs/demo/synthetic-corpus/test.zh").read_text(encoding="utf-8")
+    found = translated(sources, "--hub_dir", tmp_path / "hub", "--revision", "v1", model="local/demo-zh-en")
+    assert found == lines(tmp_path / "runs/demo/translations/test.zh-en.txt")
