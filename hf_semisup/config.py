@@ -11,7 +11,7 @@ from transformers import Seq2SeqTrainingArguments
 from hf_semisup.errors import InputError
 from hf_semisup.hardware import has_native_bf16, undo_launcher_thread_limit
 from hf_semisup.methods import METHODS
-from hf_semisup.options import MAX_K, SemiSupervisedOptions, option
+from hf_semisup.options import MAX_K, Open, SemiSupervisedOptions, option
 
 MUON = "muon"
 
@@ -60,7 +60,7 @@ REFUSED = {
 _RANGES: dict[str, tuple[float, float]] = {
     "k": (1, MAX_K),
     "lora_rank": (1, 4_096),
-    "lora_alpha": (0.001, math.inf),
+    "lora_alpha": (1, math.inf),
     "posterior_samples": (0, 4_096),
     "target_weight": (0, math.inf),
     "source_weight": (0, math.inf),
@@ -93,12 +93,12 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
     per_device_train_batch_size: int | None = option(None, "Pairs for each device. Default: by data and models.")
     per_device_eval_batch_size: int | None = option(None, "Most sentences searched at once. Default: by length.")
     num_train_epochs: float | None = option(None, "Passes over the parallel text. Default: by data and models.")
-    learning_rate: float | None = option(None, "Peak rate. Default: 5e-5, 5e-4 with LoRA, and by width if untrained.")
+    learning_rate: float | Open = option(None, "Peak rate. Default: 5e-5, 5e-4 with LoRA, and by width if untrained.")
     optim: str | None = option(None, "Any Trainer optimiser, or muon. Default: AdamW, or muon for untrained models.")
     warmup_steps: float | None = option(None, "Below 1, a share of the run. Default: 0, or 0.05 if untrained.")
-    weight_decay: float | None = option(None, "Default: 0, or 0.1 for new models.")
-    label_smoothing_factor: float | None = option(None, "Default: 0, or 0.1 for new models.")
-    bf16: bool | None = option(None, "bfloat16 mixed precision. Default: on where the device has it natively.")
+    weight_decay: float | Open = option(None, "Default: 0, or 0.1 for new models.")
+    label_smoothing_factor: float | Open = option(None, "Default: 0, or 0.1 for new models.")
+    bf16: bool | Open = option(None, "bfloat16 mixed precision. Default: on where the device has it natively.")
     train_sampling_strategy: str = option(
         "group_by_length", "Order of the parallel text.", choices=["group_by_length", "random", "sequential"]
     )
@@ -114,7 +114,7 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
     def __post_init__(self) -> None:
         if self.method in METHODS:
             values = asdict(METHODS[self.method])
-            vars(self).update({name: value for name, value in values.items() if getattr(self, name) is None})
+            self.fill({name: value for name, value in values.items() if getattr(self, name) is None})
         self._check()
         self._choose_hardware()
         self.ddp_find_unused_parameters, self.ddp_broadcast_buffers = True, False
@@ -129,12 +129,16 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
             "save_steps": interval,
         }
         hidden = {name: value for name in stand_ins if (value := getattr(self, name)) in (None, MUON)}
-        vars(self).update({name: stand_ins[name] for name in hidden})
+        self.fill({name: stand_ins[name] for name in hidden})
         try:
             super().__post_init__()
         except ValueError as error:
             raise InputError(str(error)) from error
-        vars(self).update(hidden)
+        self.fill(hidden)
+
+    def fill(self, values: dict[str, Any]) -> None:
+        for name, value in values.items():
+            setattr(self, name, value)
 
     def _check(self) -> None:
         for field in fields(self):

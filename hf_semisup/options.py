@@ -1,9 +1,15 @@
 """Every option of ours, declared once. It imports nothing heavy, so that `--help` is quick."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hf_semisup.methods import DEFAULT_METHOD, METHODS
+
+# None until the method or the run fills it in, so code that reads the option later need not check.
+if TYPE_CHECKING:
+    Open: TypeAlias = Any
+else:
+    Open = None
 
 MAX_K = 256
 NEW_MODEL_OPTIONS = ("sharing", "width", "encoder_layers", "decoder_layers", "vocabulary_size", "dropout")
@@ -19,22 +25,22 @@ class SemiSupervisedOptions:
     """What `SemiSupervisedConfig` adds to the Trainer's arguments."""
 
     method: str = option(DEFAULT_METHOD, "How to use the monolingual text.", choices=list(METHODS))
-    k: int | None = option(None, f"Latents for each monolingual sentence, up to {MAX_K}. Default: the method's.")
-    posterior_samples: int | None = option(
+    k: int | Open = option(None, f"Latents for each monolingual sentence, up to {MAX_K}. Default: the method's.")
+    posterior_samples: int | Open = option(
         None, "Latents drawn from the posterior for the gradient; 0 weighs them all exactly. Default: the method's."
     )
-    target_weight: float | None = option(None, "Weight of the target-language text. Default: the method's.")
-    source_weight: float | None = option(None, "Weight of the source-language text. Default: the method's.")
-    reconstructor_weight: float | None = option(
+    target_weight: float | Open = option(None, "Weight of the target-language text. Default: the method's.")
+    source_weight: float | Open = option(None, "Weight of the source-language text. Default: the method's.")
+    reconstructor_weight: float | Open = option(
         None, "Scales the monolingual gradient of the model that rebuilds the sentence. Default: the method's."
     )
-    translator_weight: float | None = option(
+    translator_weight: float | Open = option(
         None, "Scales the monolingual gradient of the model that proposes the latents. Default: the method's."
     )
-    frozen_translator: bool | None = option(
+    frozen_translator: bool | Open = option(
         None, "Take latents from a snapshot made when the joint steps begin. Default: the method's."
     )
-    copy_guard: bool | None = option(
+    copy_guard: bool | Open = option(
         None, "Give no weight to a latent that copies its sentence or is in the wrong language. Default: the method's."
     )
     latent_search: str = option(
@@ -67,11 +73,11 @@ class SemiSupervisedOptions:
         None, "Sentences for each device from each monolingual corpus. Default: as the parallel batch."
     )
     batch_tokens: int | None = option(None, "Tokens for each device from each corpus, in place of a sentence count.")
-    slice_tokens: int | None = option(
+    slice_tokens: int | Open = option(
         None, "Tokens in one forward and backward pass. It sets the memory used, not the result. Default: by hardware."
     )
     lora_rank: int | None = option(None, "Train LoRA adapters of this rank in place of all the weights.")
-    lora_alpha: float | None = option(None, "LoRA's scale. Default: twice the rank.")
+    lora_alpha: int | None = option(None, "LoRA's scale. Default: twice the rank.")
     collapse_ratio: float = option(
         0.5, "Stop when a direction's dev BLEU is below this share of its best twice running. 0 never stops."
     )

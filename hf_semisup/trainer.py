@@ -57,6 +57,8 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
 
     args: SemiSupervisedConfig
     model: TranslationPair
+    optimizer: Any
+    control: Any
 
     def __init__(
         self,

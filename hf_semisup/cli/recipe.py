@@ -52,7 +52,8 @@ def run_recipe(
             values = {"hub_dir": "hub", "hub_model_id": f"local/{name}"} | values
         options, settings = split_options(defaults | values)
         resumes = str(settings.get("resume_from_checkpoint")).lower() not in ("none", "false")
-        args = SemiSupervisedConfig(**{"output_dir": _free_folder(name, resumes)} | settings)
+        settings.setdefault("output_dir", _free_folder(name, resumes))
+        args = SemiSupervisedConfig(**settings)
         [args.output_dir] = broadcast_object_list([args.output_dir])
 
         state = PartialState()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import IO
 
@@ -23,7 +23,7 @@ _ENCODING_ADVICE = "Save it as UTF-8, or name its encoding, as in --encoding utf
 
 
 def tidy(text: str) -> str:
-    """One line with no space around it. Only LF ends a line in a file, so other breaks become spaces."""
+    """One line with no space around it. Breaks inside it become spaces."""
     text = text.strip()
     # Files that were joined end to end have byte order marks in the middle.
     return text if text.isprintable() else _BREAK.sub(" ", text).lstrip("\ufeff").strip()
@@ -45,6 +45,17 @@ def open_bytes(path: str | Path) -> Iterator[IO[bytes]]:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
 
 
+def _bounded_lines(text: IO[str]) -> Iterator[str]:
+    """Lines end at LF. Only in a file that has none, as Excel for Mac writes them, do they end at CR."""
+    chunks = iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), "")
+    rest = next(chunks, "")
+    while "\r" in rest and "\n" not in rest:
+        *lines, rest = rest.split("\r")
+        yield from (f"{line}\n" for line in lines)
+        rest += next(chunks, "")
+    yield from chain(filter(None, [rest]), chunks)
+
+
 def raw_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
     """Every line as it is written, but for a byte order mark."""
     try:
@@ -52,16 +63,14 @@ def raw_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator
     except LookupError as error:
         raise InputError(f"--encoding {encoding} is not an encoding that Python knows.") from error
     try:
-        for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
-            if number == 1 and not line.endswith("\n") and "\r" in line.strip():
-                raise InputError(f"{name} ends its lines with CR alone. Save it with LF or CRLF line ends.")
+        for number, line in enumerate(_bounded_lines(text), 1):
             if len(line) > MAX_LINE_CHARACTERS:
                 raise InputError(
                     f"{name}, line {number:,} has over {MAX_LINE_CHARACTERS:,} characters. Put one sentence on a line."
                 )
             if _UNDECODED.search(line):
                 raise InputError(f"{name}, line {number:,} is not {encoding} text. {_ENCODING_ADVICE}")
-            yield line.removeprefix("\ufeff")
+            yield line.removeprefix("\ufeff") or "\n"
     except UnicodeError as error:
         raise InputError(f"{name} cannot be decoded: {error}. {_ENCODING_ADVICE}") from error
 

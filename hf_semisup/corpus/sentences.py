@@ -73,7 +73,12 @@ class TextFiles:
     def _has_blocks(self, path: Path) -> bool:
         """Whether it can be read from the middle: plain UTF-8 that is not compressed."""
         with open_bytes(path) as stream, path.open("rb") as packed:
-            is_plain = stream.read(16) == packed.read(16) and format_of(path) not in (*RECORDS, *SPREADSHEETS)
+            start = stream.read(_BLOCK_BYTES)
+            is_plain = (
+                b"\n" in start
+                and start == packed.read(_BLOCK_BYTES)
+                and format_of(path) not in (*RECORDS, *SPREADSHEETS)
+            )
         return is_plain and codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
 
     def _whole(self, path: Path) -> Iterator[str]:

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 from hf_semisup.corpus.columns import find_columns, names_a_language, text_column
@@ -14,8 +14,8 @@ from hf_semisup.corpus.scripts import LETTER
 from hf_semisup.errors import InputError
 
 _SEPARATORS = "\t;,|"
-_SAMPLE_LINES = 200
-_SAMPLE_CHARACTERS = 4_000
+_SAMPLE_CHARACTERS = 200_000
+_QUOTED_CELL = re.compile(r'(?<![^\t\n])"((?:[^"]|"")*+)"(?![^\t\n])')
 _HEADER_WITHIN = 20
 
 Columns = tuple[int, ...]
@@ -46,10 +46,18 @@ def _rows(lines: Iterable[str], separator: str, quoted: bool, name: str) -> Iter
         ) from error
 
 
-def _sample_rows(sample: list[str], separator: str) -> list[tuple[int, list[str]]]:
+def _is_quoted_tsv(sample: list[str]) -> bool:
+    """In a TSV file a quote is part of the text, unless all its quotes are as a spreadsheet writes them."""
+    text = "".join(sample).replace("\r\n", "\n")
+    cells = _QUOTED_CELL.findall(text)
+    bare = _QUOTED_CELL.sub("", text)
+    return '"' not in bare and (not bare.strip() or any('""' in cell for cell in cells))
+
+
+def _sample_rows(sample: list[str], separator: str, quoted: bool) -> list[tuple[int, list[str]]]:
     """Read leniently, to see whether the separator fits."""
-    quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-    lines = (line.strip("\n").replace("\r", " ")[:_SAMPLE_CHARACTERS] for line in sample)
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    lines = (line.rstrip("\r\n").replace("\r", " ") for line in sample)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting)
     return [(reader.line_num, cells) for cells in reader if any(map(str.strip, cells))]
 
@@ -61,12 +69,19 @@ def _usual_width(rows: list[tuple[int, list[str]]]) -> tuple[int, int]:
 
 def _cells(path: Path, encoding: str, is_csv: bool, header: Header, wanted: int) -> Iterator[list[str]]:
     """The cells of the `wanted` columns that `header` finds or, if no row is a header, of the first that hold text."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
     lines = read_raw_lines(path, encoding)
-    sample = list(islice(lines, _SAMPLE_LINES))
+    sample, size = [], 0
+    while size < _SAMPLE_CHARACTERS and (text := next(lines, "")):
+        sample.append(text)
+        size += len(text)
     if sample and re.fullmatch(r"sep=.\s*", sample[0]):
         sample[0] = "\n"
-    layouts = {separator: _sample_rows(sample, separator) for separator in ("," if is_csv else "\t") + _SEPARATORS}
+    quoted_tabs = is_csv or _is_quoted_tsv(sample)
+    layouts = {
+        separator: _sample_rows(sample, separator, quoted_tabs or separator != "\t")
+        for separator in ("," if is_csv else "\t") + _SEPARATORS
+    }
     headers = (
         (separator, line, columns, len(cells))
         for separator, rows in layouts.items()
@@ -81,7 +96,7 @@ def _cells(path: Path, encoding: str, is_csv: bool, header: Header, wanted: int)
         columns = _text_columns(layouts[separator], width, wanted, str(path))
 
     titles = None
-    quoted = is_csv or separator != "\t"  # in a TSV file a quote is part of the text
+    quoted = quoted_tabs or separator != "\t"
     for line, cells in _rows(chain(sample, lines), separator, quoted, str(path)):
         if quoted and line > header_line and any(map(str.strip, cells[width:])):
             raise InputError(

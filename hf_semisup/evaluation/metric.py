@@ -58,9 +58,9 @@ class Chrf(evaluate.Metric):
 class Scorer:
     """BLEU and chrF, and one more metric if given. A metric called sacrebleu takes the place of our BLEU."""
 
-    def __init__(self, metric: evaluate.EvaluationModule | str | None = None) -> None:
+    def __init__(self, metric: Any = None) -> None:
         # Without `keep_in_memory`, two runs collide on a cache file.
-        self._modules = {"bleu": Sacrebleu(keep_in_memory=True), "chrf": Chrf(keep_in_memory=True)}
+        self._modules: dict[Any, Any] = {"bleu": Sacrebleu(keep_in_memory=True), "chrf": Chrf(keep_in_memory=True)}
         if isinstance(metric, str):
             try:
                 metric = evaluate.load(metric, keep_in_memory=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sacrebleu.significance import PairedTest
 
@@ -32,7 +33,7 @@ def standings(
     for baseline in baselines:
         names = [baseline, *(name for name in systems if name != baseline)]
         test = PairedTest([(name, systems[name]) for name in names], metrics, sets, "bs", RESAMPLES)
-        _, *columns = test()[1].values()
+        columns: list[Any] = list(test()[1].values())[1:]  # the first holds the names
         for metric, column in zip(metrics, columns, strict=True):
             for name, result in zip(names, column, strict=True):
                 standing = found[name].setdefault(metric, Standing(result.score, float(result.ci), {}))

@@ -2,6 +2,7 @@
 
 import random
 from pathlib import Path
+from typing import Any
 
 from hf_semisup.corpus.parallel import Pair
 from hf_semisup.files import write_text
@@ -47,11 +48,11 @@ def _sentence(generator: random.Random) -> Pair:
     number, (measure, thing_zh, thing_en) = pick(_NUMBERS), pick(_THINGS)
     quality = pick(_QUALITIES) if generator.random() < 0.6 else None
     place = pick(_PLACES) if generator.random() < 0.6 else None
-    chinese = [
+    chinese: list[Any] = [
         *(person[0], time[0], "" if is_past else "会", place and f"在{place[0]}", verb[0], "了" if is_past else ""),
         *(number[0], measure, quality and f"{quality[0]}的", thing_zh),
     ]
-    english = [
+    english: list[Any] = [
         *("The", person[1], verb[2] if is_past else f"will {verb[1]}", number[1], quality and quality[1]),
         *(thing_en if number[1] == "one" else f"{thing_en}s", place and place[1], time[1]),
     ]

@@ -22,7 +22,7 @@ def has_adapters(model: nn.Module) -> bool:
     return bool(_adapted(model))
 
 
-def add_adapters(model: PreTrainedModel, rank: int, alpha: float | None) -> None:
+def add_adapters(model: PreTrainedModel, rank: int, alpha: int | None) -> None:
     """On every linear layer but the output one. All other weights are frozen."""
     try:
         from peft import LoraConfig, inject_adapter_in_model

@@ -103,7 +103,7 @@ class TranslationPair(PreTrainedModel):
             tokens = [
                 list(chain(*tokenizer(list(side), verbose=False)["input_ids"])) for side in zip(*sample, strict=True)
             ]
-            forward, reverse = new_marians(tokenizer, chosen, *tokens, sharing=sharing)
+            forward, reverse = new_marians(tokenizer, chosen, tokens[0], tokens[1], sharing)
         return cls(
             Direction(forward, tokenizer, source_lang, target_lang),
             Direction(reverse, tokenizer, target_lang, source_lang),

@@ -37,7 +37,7 @@ class Assessment:
     def metrics(self, prefix: str) -> dict[str, float]:
         """Each number as PREFIX_forward_NAME and PREFIX_reverse_NAME, and their mean as PREFIX_NAME."""
         forward, reverse = self.scores.values()
-        flat = {}
+        flat: dict[str, float] = {}
         for name in (name for name, value in forward.items() if not isinstance(value, str)):
             flat |= {
                 f"{prefix}_{name}": mean([forward[name], reverse[name]]),

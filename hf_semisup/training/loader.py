@@ -53,7 +53,8 @@ class StepLoader:
 
         self.streams: dict[str, EndlessBatches[Any]] = {}
         for side, filtered in corpora.monolingual.items():
-            measure = partial(sentence_lengths, *(model.directions[role] for role in ROUTES[side]))
+            translator, reconstructor = (model.directions[role] for role in ROUTES[side])
+            measure = partial(sentence_lengths, translator, reconstructor)
             self.streams[side] = stream(side, filtered.text.shuffled, Sieve(filtered.rules).keeps, measure)
         if pairs := corpora.synthetic:
 

@@ -30,7 +30,7 @@ class Muon(torch.optim.Optimizer):
         heads = {id(module.weight) for name, module in model.named_modules() if name.endswith("lm_head")}
         matrices = {id(module.weight) for module in model.modules() if isinstance(module, nn.Linear)} - heads
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in trained if id(p) in matrices], "muon": True},
             {"params": [p for p in trained if id(p) not in matrices and p.ndim > 1]},
             {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},

@@ -71,7 +71,7 @@ class Plan:
         kept = dict(stored or {})
         if not self.left_open.issuperset(_LENGTH_OPTIONS):  # the user has given the run a length of their own
             kept = {name: value for name, value in kept.items() if name not in _LENGTH_OPTIONS}
-        vars(args).update({name: kept.get(name, self.values[name]) for name in self.left_open})
+        args.fill({name: kept.get(name, self.values[name]) for name in self.left_open})
         args.eval_strategy = IntervalStrategy(args.eval_strategy)
         args.optim = MUON if args.optim == MUON else OptimizerNames(args.optim)
 

@@ -64,6 +64,9 @@ FILES = {
     "title.tsv": "My corpus\n\n"
     + as_tsv([("id", "Chinese (Simplified)", "English"), ("", "", ""), *(("1", *p) for p in PAIRS)]),
     "joined.tsv": as_tsv([("source", "target"), *PAIRS[:2], ("source", "target"), *PAIRS[2:]]),
+    "spreadsheet.tsv": as_csv(PAIRS, delimiter="\t"),
+    "all-quoted.tsv": as_csv([("zh", "en"), *PAIRS], delimiter="\t", quoting=csv.QUOTE_ALL),
+    "mac.csv": as_csv(PAIRS, lineterminator="\r"),
     "plain.csv": as_csv(PAIRS),
     "semicolons.csv": "sep=;\n" + as_csv([("zh-CN", "en_US"), *PAIRS], delimiter=";"),
     "tabs.csv": as_csv([("zh", "en"), *PAIRS], delimiter="\t"),
@@ -77,6 +80,12 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_tables_keep_their_text_exactly(tmp_path, name):
     assert read(write(tmp_path / name, FILES[name])) == PAIRS
+
+
+@pytest.mark.parametrize("texts", [['"Hi."', "x"], ['"Open', 'closed"'], ['"Open', '"A ""b"""']])
+def test_quotes_in_a_tsv_file_are_text(tmp_path, texts):
+    pairs = [("一", text) for text in texts]
+    assert read(write(tmp_path / "a.tsv", as_tsv(pairs))) == pairs
 
 
 @pytest.mark.parametrize("seed", range(20))
