@@ -43,7 +43,7 @@ def find_columns(names: tuple[str, ...], languages: Pair) -> tuple[int | None, i
         if all(by_role):
             found = by_role
     if not all(found):
-        return (found[0] or [None])[0], (found[1] or [None])[0]
+        return next(iter(found[0]), None), next(iter(found[1]), None)
     for places, language in zip(found, languages, strict=True):
         if len(places) > 1 or found[0] == found[1]:
             rivals = " and ".join(names[place] for place in places)

@@ -56,9 +56,10 @@ def _is_quoted_tsv(sample: list[str]) -> bool:
 
 def _sample_rows(sample: list[str], separator: str, quoted: bool) -> list[tuple[int, list[str]]]:
     """Read leniently, to see whether the separator fits."""
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     lines = (line.rstrip("\r\n").replace("\r", " ") for line in sample)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting)
+    reader = csv.reader(
+        lines, delimiter=separator, skipinitialspace=True, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    )
     return [(reader.line_num, cells) for cells in reader if any(map(str.strip, cells))]
 
 

@@ -158,7 +158,8 @@ def test_a_dataset_is_streamed_in_the_configuration_that_the_languages_name(tmp_
 TMX = """<?xml version="1.0" encoding="UTF-16"?><!DOCTYPE tmx SYSTEM "{dtd}" [{entities}]>
 <tmx version="1.4"><header/><body>
 <tu><note>skip</note><tuv xml:lang="EN-US"><seg>Press <bpt i="1">&lt;b></bpt>OK<ept i="1">&lt;/b></ept> <hi>now</hi>
-<!-- no --> &amp; &extra;</seg></tuv><tuv xml:lang="de"><seg>x</seg></tuv><tuv lang="zh-CN"><seg>按<ph/>确定</seg></tuv></tu>
+<!-- no --> &amp; &extra;</seg></tuv><tuv xml:lang="de"><seg>x</seg></tuv>
+<tuv lang="zh-CN"><seg>按<ph/>确定</seg></tuv></tu>
 <tu><tuv xml:lang="en"><seg>alone</seg></tuv></tu>
 </body></tmx>"""
 

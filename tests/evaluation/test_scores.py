@@ -20,7 +20,8 @@ import sacrebleu
 
 class Sacrebleu(evaluate.Metric):
     def _info(self):
-        features = datasets.Features(predictions=datasets.Value("string"), references=datasets.List(datasets.Value("string")))
+        text = datasets.Value("string")
+        features = datasets.Features(predictions=text, references=datasets.List(text))
         return evaluate.MetricInfo(description="", citation="", features=features)
 
     def _compute(self, predictions, references, tokenize=None):

@@ -1,8 +1,5 @@
 import json
-import random
 import shutil
-import signal
-import subprocess
 import time
 
 import pytest
@@ -10,7 +7,7 @@ from transformers import EarlyStoppingCallback, TrainerCallback
 
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
 from hf_semisup.training.checkpoints import RECORD_NAME
-from tests.tiny import COMMAND, ROOT, AtStep, Crash, assert_same_weights, cli, config, crash, launch_two, lines, weights
+from tests.tiny import ROOT, AtStep, Crash, assert_same_weights, config, crash, launch_two, lines, weights
 
 
 @pytest.fixture
@@ -161,32 +158,6 @@ def test_a_time_budget_becomes_steps_that_a_resumed_run_repeats(trainer, tmp_pat
     assert_same_weights(resumed.model, first.model)
 
 
-def from_nothing(corpus, folder):
-    size = ["--width", 16, "--encoder_layers", 1, "--decoder_layers", 1, "--per_device_train_batch_size", 4]
-    files = ["--train", corpus / "train", "--target_monolingual", corpus / "mono.en", "--output_dir", folder]
-    steps = ["--max_steps", 40, "--supervised_steps", 30, "--save_steps", 2, "--save_total_limit", 2, "--bf16", "false"]
-    return ["train", "--source_lang", "zh", "--target_lang", "en", *size, *files, *steps]
-
-
-def test_a_killed_command_resumes_to_the_weights_of_an_unbroken_one(corpus, tmp_path):
-    assert cli(*from_nothing(corpus, tmp_path / "unbroken"))[0] == 0
-    command = [*from_nothing(corpus, tmp_path / "run"), "--resume_from_checkpoint", "true"]
-    generator = random.Random(0)
-    for number, step, status in ((signal.SIGKILL, 4, -9), (signal.SIGINT, 14, 130), (signal.SIGTERM, 32, 143)):
-        with (tmp_path / "log").open("w") as log:
-            process = subprocess.Popen([*COMMAND, *map(str, command)], stdout=log, stderr=log)
-        while not any(int(path.name[11:]) >= step for path in tmp_path.glob("run/checkpoint-*")):
-            assert process.poll() is None, (tmp_path / "log").read_text()
-            time.sleep(0.002)
-        time.sleep(generator.uniform(0, 0.02))
-        process.send_signal(number)
-        assert process.wait() == status
-        assert number == signal.SIGKILL or "--resume_from_checkpoint true" in (tmp_path / "log").read_text()
-    assert cli(*command)[0] == 0
-    assert_same_weights(*(TranslationPair.from_pretrained(tmp_path / name) for name in ("run", "unbroken")))
-    assert json.loads((tmp_path / "run/results.json").read_text())["train"]["resumed_from_step"] >= 32
-
-
 def test_two_processes_resume_exactly(trained, rows, corpus, tmp_path):
     usual = {"max_steps": 6, "save_strategy": "steps", "save_steps": 3, "per_device_train_batch_size": 2}
     usual |= {"method": "back-translation", "latent_search": "sample", "learning_rate": 1e-3}
@@ -194,12 +165,12 @@ def test_two_processes_resume_exactly(trained, rows, corpus, tmp_path):
     runs = {
         tmp_path / "unbroken": usual | {"latent_store": str(tmp_path / "store")},
         tmp_path / "resumed": resumed | {"latent_store": str(tmp_path / "store")},
-        tmp_path / "timed": {"time_budget": 0.02, "per_device_train_batch_size": 2},
+        tmp_path / "timed": {"time_budget": 0.02, "activation_checkpointing": True, "reconstructor_weight": 0.5},
     }
     # Nine pairs leave one rank without any in each epoch's last step.
     data = {"train_dataset": rows[:9], "target_monolingual": str(corpus / "mono.en")}
     job = {"model": str(trained), "data": data, "runs": {str(folder): options for folder, options in runs.items()}}
-    (tmp_path / "job.json").write_text(json.dumps(job))
+    (tmp_path / "job.json").write_text(json.dumps(job | {"layer_drop": 0.5}))
     launch_two(ROOT / "tests/training/ranks.py", tmp_path / "job.json")
     assert_same_weights(*(TranslationPair.from_pretrained(tmp_path / name) for name in ("resumed", "unbroken")))
     assert json.loads((tmp_path / "timed/results.json").read_text())["train"]["steps"] >= 1

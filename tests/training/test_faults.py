@@ -1,0 +1,108 @@
+"""Real processes that are killed, interrupted, short of memory, or spread over two launchers."""
+
+import json
+import multiprocessing
+import os
+import random
+import signal
+import subprocess
+import time
+
+from hf_semisup import TranslationPair
+from hf_semisup.cli.main import main
+from hf_semisup.hub.local import resolve
+from tests.tiny import (
+    LAUNCH,
+    LAUNCH_ENVIRONMENT,
+    PLAIN_STEP,
+    ROOT,
+    assert_close,
+    assert_same_weights,
+    cli,
+    free_port,
+    lines,
+    step_gradient,
+    weights,
+)
+
+STEPS = 36
+
+
+def command(corpus, folder):
+    size = ["--width", 16, "--encoder_layers", 1, "--decoder_layers", 1, "--per_device_train_batch_size", 4]
+    files = ["--train", corpus / "train", "--target_monolingual", corpus / "mono.en", "--output_dir", folder / "out"]
+    steps = ["--max_steps", STEPS, "--supervised_steps", 24, "--save_steps", 1, "--save_total_limit", 2]
+    rest = ["--bf16", "false", "--hub_dir", folder / "hub", "--resume_from_checkpoint", "true"]
+    return list(map(str, ["train", "--source_lang", "zh", "--target_lang", "en", *size, *files, *steps, *rest]))
+
+
+def main_with_log(arguments, log):
+    with log.open("w") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    main(arguments)
+
+
+def test_a_run_killed_twenty_times_ends_as_an_unbroken_one(corpus, tmp_path):
+    assert cli(*command(corpus, tmp_path / "unbroken"))[0] == 0
+    unbroken = TranslationPair.from_pretrained(tmp_path / "unbroken/out")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["hf_semisup.cli.train", "transformers.models.marian.modeling_marian", __name__])
+    generator, out, log = random.Random(0), tmp_path / "out", tmp_path / "log"
+
+    def at_step(step):
+        return lambda: any(int(path.name[11:]) >= step for path in out.glob("checkpoint-*"))
+
+    # Each signal comes a random moment after some folder has begun to be written.
+    moments = [(signal.SIGKILL, at_step(step)) for step in range(2, 34, 2)]
+    moments.insert(5, (signal.SIGINT, at_step(11)))
+    moments.insert(14, (signal.SIGTERM, at_step(27)))
+    last_things = ("out/.forward.partial", "out/history.json", "out/.publishing-*", "hub/models--*")
+    moments += [(signal.SIGKILL, lambda name=name: any(tmp_path.glob(name))) for name in last_things]
+    statuses = []
+    for number, has_come in moments:
+        process = context.Process(target=main_with_log, args=(command(corpus, tmp_path), log))
+        was_early = has_come()
+        process.start()
+        while process.is_alive() and not has_come():
+            time.sleep(0.001)
+        time.sleep(generator.uniform(0, 0.03 if len(statuses) < 18 else 0.002))
+        if process.is_alive():
+            os.kill(process.pid, signal.SIGKILL if was_early else number)
+        process.join()
+        statuses.append(process.exitcode)
+        assert process.exitcode in (0, -9, 128 + number), log.read_text()
+        assert process.exitcode != 128 + number or "--resume_from_checkpoint true" in log.read_text()
+        for snapshot in tmp_path.glob("hub/*/snapshots/*"):
+            assert (snapshot / "model.safetensors").exists() and (snapshot / "tokenizer.json").exists()
+    assert statuses.count(-9) >= 18 and {130, 143} & set(statuses)
+
+    assert cli(*command(corpus, tmp_path))[0] == 0
+    assert_same_weights(TranslationPair.from_pretrained(out), unbroken)
+    published = (resolve(tmp_path / "hub", name) for name in ("out-zh-en", "out-en-zh"))
+    assert_same_weights(TranslationPair.from_models(*published, "zh", "en"), unbroken)
+
+
+def write_job(folder, trained, data, options, **more):
+    job = {"model": str(trained), "data": data, "runs": {str(folder / "out"): options}, **more}
+    (folder / "job.json").write_text(json.dumps(job))
+    return [ROOT / "tests/training/ranks.py", folder / "job.json"]
+
+
+def test_two_launchers_give_the_gradient_of_one_process(pair, trained, rows, corpus, tmp_path):
+    data = {"train_dataset": rows[:4], "target_monolingual": lines(corpus / "mono.en")[:4]}
+    job = write_job(tmp_path, trained, data, PLAIN_STEP | {"per_device_train_batch_size": 2})
+    machines = [*LAUNCH, "--num_machines", 2, "--main_process_port", free_port(), "--machine_rank"]
+    launchers = [subprocess.Popen(list(map(str, [*machines, rank, *job])), env=LAUNCH_ENVIRONMENT) for rank in (0, 1)]
+    assert [launcher.wait(300) for launcher in launchers] == [0, 0]
+    after = weights(TranslationPair.from_pretrained(tmp_path / "out"))
+    expected, _ = step_gradient(pair, tmp_path / "alone", data, per_device_train_batch_size=4)
+    assert_close({name: value - after[name] for name, value in weights(pair).items()}, expected)
+
+
+def test_when_one_rank_runs_out_of_memory_all_exit_with_advice(trained, rows, tmp_path):
+    job = write_job(tmp_path, trained, {"train_dataset": rows[:8]}, {"max_steps": 5}, greedy_rank=1)
+    arguments = list(map(str, [*LAUNCH, "--main_process_port", free_port(), *job]))
+    done = subprocess.run(arguments, env=LAUNCH_ENVIRONMENT, capture_output=True, text=True, timeout=300)
+    assert done.returncode != 0
+    assert "Process 1 ran out of memory. Resume with slice_tokens" in done.stderr
