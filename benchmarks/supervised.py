@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("languages", nargs=2)
     parser.add_argument("--steps", type=int, default=500)
     args = parser.parse_args()
-    files = RunOptions(*args.languages, train=str(args.data / "train"), dev=str(args.data / "dev"))
+    files = RunOptions(*args.languages, train=str(args.data / "train"), dev=[str(args.data / "dev")])
     with tempfile.TemporaryDirectory() as work:
 
         def ours(name: str, **options: Any) -> SemiSupervisedTrainer:

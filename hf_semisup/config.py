@@ -177,3 +177,5 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
         if self.bf16 is None:
             self.fp16: bool = self.fp16 or launcher_precision == "fp16"
             self.bf16 = not self.fp16 and (launcher_precision == "bf16" or has_native_bf16(self.use_cpu))
+        if self.fp16 and self.use_cpu:
+            raise InputError("fp16 needs a GPU, where Accelerate scales the loss. Use bf16, or neither.")

@@ -100,6 +100,7 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         self.note: str | None = None  # shown with the scores in the results, the report and the model cards
         self._record, self._meter = RunRecord(), Meter()
         self._routes: dict[str, Route] | None = None
+        self._loader: StepLoader | None = None
         self._pacer, self._collapse_guard, self._interrupts = Pacer(), CollapseGuard(), SaveOnInterrupt()
         super().__init__(
             model=model,
@@ -154,12 +155,11 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
             args.max_steps = UNKNOWN_STEPS
         self._train_batch_size = args.train_batch_size
         self._pacer.follow(record, args.time_budget, args.supervised_steps)
-        positions = {name: Position(**position) for name, position in record.positions.items()}
-        self._loader = StepLoader(self.corpora, self.model, args, positions, self._is_joint, self._is_over)
-        record.require_same({"number of pairs": len(self.corpora.pairs), "batch size": self._loader.size.count})
+        self._record, self._routes, self._loader, self._resumed_from = record, None, None, checkpoint
+        batch_size = self.get_train_dataloader().size.count
+        record.require_same({"number of pairs": len(self.corpora.pairs), "batch size": batch_size})
         if args.lora_rank:
             record.require_same({"fingerprint of the base models": base_fingerprint(self.model)})
-        self._record, self._routes, self._resumed_from = record, None, checkpoint
 
     def _is_joint(self) -> bool:
         start = self.args.supervised_steps
@@ -196,6 +196,9 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
     # A step
 
     def get_train_dataloader(self) -> StepLoader:
+        if self._loader is None:
+            positions = {name: Position(**position) for name, position in self._record.positions.items()}
+            self._loader = StepLoader(self.corpora, self.model, self.args, positions, self._is_joint, self._is_over)
         return self._loader
 
     def get_resumed_dataloader(self, dataloader: StepLoader, num_batches: int) -> StepLoader:
@@ -323,7 +326,8 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         finally:
             args.save_total_limit = limit
         self._note_viterbi_latents()
-        self._record.positions = {name: asdict(stream.position) for name, stream in self._loader.streams.items()}
+        streams = self.get_train_dataloader().streams
+        self._record.positions = {name: asdict(stream.position) for name, stream in streams.items()}
         self.accelerator.wait_for_everyone()
         if args.should_save:
             self._record.save(folder)

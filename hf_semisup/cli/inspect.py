@@ -3,15 +3,11 @@
 import argparse
 import json
 import sys
-from collections import Counter
-from collections.abc import Iterable
 
-from hf_semisup.corpus.cleaning import Sieve, oov_ratio, sentence_rules, vocabulary_of, words
+from hf_semisup.corpus.cleaning import sentence_rules, vocabulary_of
+from hf_semisup.corpus.survey import sampled_sides, survey, word_lengths
 from hf_semisup.experiment.text import RunText
 from hf_semisup.options import RunOptions, SemiSupervisedOptions
-
-_SAMPLE = 5_000
-_OOV_LIMITS = (0, 0.1, 0.2, 0.5)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -36,35 +32,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _spread(lengths: Iterable[int]) -> str:
-    ordered = sorted(lengths)
-    return f"median {ordered[len(ordered) // 2]}, 99% up to {ordered[len(ordered) * 99 // 100]}, longest {ordered[-1]}"
-
-
-def _describe_monolingual(text: RunText, side: str, max_oov_ratio: float | None) -> None:
-    vocabulary = vocabulary_of(pair[side == "target"] for pair in text.parallel)
-    sieve, within = Sieve(sentence_rules(text.leaks, vocabulary, max_oov_ratio)), Counter[float]()
-    for line in filter(sieve.keeps, text.monolingual_text(side).in_order()):
-        ratio = oov_ratio(line, vocabulary)
-        within.update(limit for limit in _OOV_LIMITS if ratio <= limit)
-    print(f"{side}_monolingual: {sieve.tally}")
-    print("  lines with an OOV ratio of at most", "; ".join(f"{limit}: {within[limit]:,}" for limit in _OOV_LIMITS))
-
-
-def _describe_tokens(model: str, languages: tuple[str, str], sides: list[list[str]]) -> None:
+def _token_details(model: str, languages: tuple[str, str], sides: list[list[str]]) -> list[str]:
     from transformers import AutoTokenizer
 
     from hf_semisup.models.direction import loading
-    from hf_semisup.models.tokenizer import unknown_tokens
+    from hf_semisup.models.tokenizer import TokenSurvey
 
     with loading(model):
         tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     if hasattr(tokenizer, "set_tgt_lang_special_tokens"):
         tokenizer.tgt_lang = tokenizer.src_lang  # any will do: language tokens are not counted
-    for language, texts, side in zip(languages, sides, ("text", "text_target"), strict=True):
-        share, lost = unknown_tokens(tokenizer, texts, side)
-        tokens = _spread(map(len, tokenizer(**{side: texts}, verbose=False)["input_ids"]))
-        print(f"  {language} tokens: {tokens}; {share:.2%} unknown" + (f", such as {' '.join(lost)}" if lost else ""))
+    surveys = (TokenSurvey.of(tokenizer, *one) for one in zip(sides, ("text", "text_target"), strict=True))
+    return [f"{language} {found}" for language, found in zip(languages, surveys, strict=True)]
 
 
 def main(arguments: list[str]) -> None:
@@ -77,16 +56,12 @@ def main(arguments: list[str]) -> None:
         for pair in text.parallel:
             print(json.dumps(dict(zip(text.languages, pair, strict=True)), ensure_ascii=False))
         return
-    print(f"parallel: {text.tally}")
-    sample = text.parallel.sample(_SAMPLE)
-    sides = list(map(list, zip(*sample, strict=True)))
-    if len(sample) < len(text.parallel):
-        print(f"  in a sample of {len(sample):,} pairs:")
-    for language, texts in zip(text.languages, sides, strict=True):
-        print(f"  {language} words: {_spread(len(words(one)) for one in texts)}")
-    if model:
-        _describe_tokens(model, text.languages, sides)
+    sides = sampled_sides(text.parallel)
+    text.tally.details += word_lengths(sides, text.languages)
+    text.tally.details += _token_details(model, text.languages, sides) if model else []
+    print(text.tally.summary("parallel"))
     for name, held_out in text.held_out.items():
         print(f"{name}: {len(held_out.pairs()):,} pairs")
     for side in text.monolingual:
-        _describe_monolingual(text, side, max_oov_ratio)
+        vocabulary, lines = vocabulary_of(pair[side == "target"] for pair in text.parallel), text.monolingual_text(side)
+        print(survey(lines, sentence_rules(text.leaks, vocabulary, max_oov_ratio), vocabulary).summary(lines.name))

@@ -71,6 +71,7 @@ class Position:
     epoch: int = 0
     line: int = 0
     batches: int = 0
+    too_long: int = 0  # lines skipped before these
 
 
 class EndlessBatches(Generic[Item]):
@@ -93,7 +94,7 @@ class EndlessBatches(Generic[Item]):
         self._one_pass, self._keeps, self._measure, self._max_tokens = one_pass, keeps, measure, max_tokens
         self._size, self._seed, self._name = size, seed, name
         self.position = position
-        self.too_long = 0
+        self.too_long = position.too_long
         self._batches = self._draw()
 
     def __next__(self) -> list[Item]:
@@ -137,7 +138,7 @@ class EndlessBatches(Generic[Item]):
                     )
                 if items:
                     wanted = len(items) if self._size.in_tokens else len(items) + -len(items) % unit
-        return items, lengths, Position(epoch, number)
+        return items, lengths, Position(epoch, number, too_long=self.too_long)
 
     def _draw(self) -> Iterator[list[Item]]:
         lines = self._lines()

@@ -56,10 +56,14 @@ class Tally:
 
     kept: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
+    details: list[str] = field(default_factory=list)  # about the lines that were kept
 
     def __str__(self) -> str:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.most_common())
         return f"{self.kept:,} kept" + (f"; dropped {reasons}" if reasons else "")
+
+    def summary(self, name: str) -> str:
+        return "\n  ".join([f"{name}: {self}", *self.details])
 
     def require_some(self, name: str) -> None:
         if not self.kept:

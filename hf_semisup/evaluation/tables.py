@@ -69,6 +69,8 @@ def run_table(results: dict[str, Any]) -> Table:
     notes = [f"{train['steps']:,} steps took {train['seconds'] / 60:.1f} minutes."]
     if results["note"]:
         notes.append(results["note"])
+    if skipped := train["skipped_as_too_long"]:
+        notes.append(f"{skipped:,} times, a monolingual line was skipped for having too many tokens.")
     if train["stopped"]:
         notes.append(f"The run stopped early: {train['stopped']}.")
     if after["step"] == 0:

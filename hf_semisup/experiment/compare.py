@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import re
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -152,13 +152,15 @@ def compare(
     else:
         os.environ["TOKENIZERS_PARALLELISM"] = "false"  # each job keeps to its own cores
         with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-            waiting = [pool.submit(_finish, *run, max(usable_cores() // jobs, 1)) for run in runs]
-            try:
-                for arm, future in zip(arms, waiting, strict=True):
-                    print(f"{arm.name}: see {folder / arm.folder_name / 'log.txt'}", file=sys.stderr)
-                    future.result()
-            finally:
-                pool.shutdown(cancel_futures=True)
+            running: set[Future[None]] = set()
+            for arm, run in zip(arms, runs, strict=True):
+                print(f"{arm.name}: see {folder / arm.folder_name / 'log.txt'}", file=sys.stderr)
+                running.add(pool.submit(_finish, *run, max(usable_cores() // jobs, 1)))
+                # Handed out one at a time, or the pool would start the next run after an error or Ctrl-C.
+                while len(running) >= (1 if arm is arms[-1] else jobs):
+                    done, running = wait(running, return_when=FIRST_COMPLETED)
+                    for future in done:
+                        future.result()
     if state.is_main_process:
         for table in write_verdict(folder, {arm.name: folder / arm.folder_name for arm in arms}, text):
             table.print()

@@ -3,10 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import chain
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
+
+from hf_semisup.corpus.survey import spread
 
 EOS, UNKNOWN, PAD = "</s>", "<unk>", "<pad>"
 _BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -67,13 +70,28 @@ def _commonest_characters(sentences: list[str], limit: int) -> list[str]:
     return [character for character, _ in counts.most_common(limit)]
 
 
-def unknown_tokens(tokenizer: PreTrainedTokenizerBase, texts: list[str], side: str) -> tuple[float, list[str]]:
-    """The share of unknown tokens, and the commonest characters that are lost. `side` is text or text_target."""
+@dataclass(frozen=True)
+class TokenSurvey:
+    """How a tokenizer copes with some text."""
 
-    def encode(some: list[str]) -> list[list[int]]:
-        return tokenizer(**{side: some}, add_special_tokens=False, verbose=False)["input_ids"]
+    lengths: list[int]
+    unknown_share: float
+    lost: str  # the commonest characters that become unknown tokens
 
-    unknown, tokens = tokenizer.unk_token_id, list(chain(*encode(texts)))
-    characters = [character for character, _ in Counter(chain(*texts)).most_common(1_000)]
-    lost = [character for character, own in zip(characters, encode(characters), strict=True) if unknown in own]
-    return tokens.count(unknown) / max(len(tokens), 1), lost[:10]
+    @classmethod
+    def of(cls, tokenizer: PreTrainedTokenizerBase, texts: list[str], side: str) -> "TokenSurvey":
+        """`side` is text or text_target."""
+
+        def encode(some: list[str]) -> list[list[int]]:
+            return tokenizer(**{side: some}, add_special_tokens=False, verbose=False)["input_ids"]
+
+        unknown, rows = tokenizer.unk_token_id, encode(texts)
+        characters = [character for character, _ in Counter(chain(*texts)).most_common(1_000)]
+        lost = [character for character, own in zip(characters, encode(characters), strict=True) if unknown in own]
+        lengths = list(map(len, rows))
+        return cls(lengths, sum(row.count(unknown) for row in rows) / max(sum(lengths), 1), " ".join(lost[:10]))
+
+    def __str__(self) -> str:
+        return f"tokens: {spread(self.lengths)}; {self.unknown_share:.2%} unknown" + (
+            self.lost and f", such as {self.lost}"
+        )

@@ -20,10 +20,9 @@ from hf_semisup.search.kernels import fixed_linears
 from hf_semisup.search.packing import PackedLayout, Packing, padded, run_packed
 from hf_semisup.search.scoring import has_fast_path, without_dropout
 
-# A batch holds at most this many beams, and this many beams times source tokens.
-_CPU_BATCH = (1_024, 16_384)
-_GPU_BATCH = (8_192, 131_072)
-_MAX_LOGITS = 1 << 28
+# A batch holds at most this many beams, beams times source tokens, and beams times vocabulary.
+_CPU_BATCH = (1_024, 16_384, 1 << 26)
+_GPU_BATCH = (8_192, 131_072, 1 << 28)
 
 
 @dataclass(frozen=True)
@@ -114,8 +113,8 @@ def _fast_search(
 
 def _batches(direction: Direction, sources: list[Tokens], width: int, max_sentences: int | None) -> Iterator[list[int]]:
     """Indices of sentences of similar length, longest first, in batches that fit memory."""
-    max_rows, max_tokens = _CPU_BATCH if direction.model.device.type == "cpu" else _GPU_BATCH
-    max_rows = min(max_rows, _MAX_LOGITS // len(direction.tokenizer))
+    max_rows, max_tokens, max_logits = _CPU_BATCH if direction.model.device.type == "cpu" else _GPU_BATCH
+    max_rows = min(max_rows, max_logits // len(direction.tokenizer))
     order = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
     start = 0
     while start < len(order):

@@ -14,10 +14,11 @@ from hf_semisup.corpus.monolingual import STREAM_SAMPLE, MonolingualInput, Monol
 from hf_semisup.corpus.pair_store import PairStore
 from hf_semisup.corpus.parallel import HeldOutSet, Pair, Row, pairs_of
 from hf_semisup.corpus.scripts import LanguageCheck, refuse_other_language, refuse_swapped
+from hf_semisup.corpus.survey import sampled_sides, survey, word_lengths
 from hf_semisup.errors import InputError
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.pair import TranslationPair
-from hf_semisup.models.tokenizer import unknown_tokens
+from hf_semisup.models.tokenizer import TokenSurvey
 
 # For each side's text: the role of the model that translates it, and of the model that rebuilds it.
 ROUTES = {"target": ("reverse", "forward"), "source": ("forward", "reverse")}
@@ -40,13 +41,14 @@ def pair_lengths(model: TranslationPair, pairs: list[Pair]) -> list[int]:
     return list(map(max, sentence_lengths(forward, reverse, sources), sentence_lengths(reverse, forward, targets)))
 
 
-def _refuse_unknown_tokens(direction: Direction, targets: list[str]) -> None:
-    share, lost = unknown_tokens(direction.tokenizer, targets, "text_target")
-    if share > _MAX_UNKNOWN_SHARE:
+def _target_tokens(direction: Direction, targets: list[str]) -> str:
+    found = TokenSurvey.of(direction.tokenizer, targets, "text_target")
+    if found.unknown_share > _MAX_UNKNOWN_SHARE:
         raise InputError(
-            f"The {direction.name} model cannot write this {direction.target_lang} text: {share:.0%} of its tokens "
-            f"are unknown, and characters such as {' '.join(lost)} are lost. Use a model made for the language."
+            f"The {direction.name} model cannot write this {direction.target_lang} text: {found.unknown_share:.0%} of "
+            f"its tokens are unknown, and characters such as {found.lost} are lost. Use a model made for the language."
         )
+    return f"{direction.target_lang} {found}"
 
 
 @dataclass(frozen=True)
@@ -82,14 +84,13 @@ class Corpora:
             self.synthetic, _ = self._clean_pairs(synthetic, "synthetic")
         for side, index in (("target", 1), ("source", 0)):
             if (given := monolingual[side]) is not None and getattr(args, f"{side}_weight"):
-                vocabulary = vocabulary_of(pair[index] for pair in (() if args.max_oov_ratio is None else self.pairs))
+                vocabulary = vocabulary_of(pair[index] for pair in self.pairs)
                 text = MonolingualText(given, f"{side}_monolingual", model.languages[index])
-                self.monolingual[side] = self._survey(
-                    text, sentence_rules(self._held_out, vocabulary, args.max_oov_ratio)
-                )
-        for side, filtered in self.monolingual.items():
-            languages = model.languages if side == "source" else model.languages[::-1]
-            refuse_other_language(filtered.text.in_order(), *languages, filtered.text.name)
+                refuse_other_language(text.in_order(), model.languages[index], model.languages[1 - index], text.name)
+                rules = sentence_rules(self._held_out, vocabulary, args.max_oov_ratio)
+                self.tallies[text.name] = survey(text, rules, vocabulary)
+                self.tallies[text.name].require_some(text.name)
+                self.monolingual[side] = FilteredText(text, rules)
 
     def language_check(self, language: str) -> LanguageCheck:
         sides = list(map(list, zip(*self.pairs.sample(_VOCABULARY_PAIRS), strict=True)))
@@ -104,22 +105,14 @@ class Corpora:
         model, sieve = self._model, Sieve(pair_rules(self._held_out))
         pairs = PairStore(filter(sieve.keeps, pairs_of(rows, model.languages, f"the {name} text")))
         sieve.tally.require_some(f"the {name} text")
-        sample = pairs.sample(_SAMPLE)
-        refuse_swapped(sample, model.languages, f"the {name} text")
-        for direction, index in zip(model.directions.values(), (1, 0), strict=True):
-            _refuse_unknown_tokens(direction, [pair[index] for pair in sample])
+        refuse_swapped(pairs.sample(_SAMPLE), model.languages, f"the {name} text")
+        sides = sampled_sides(pairs)
+        writers = model.directions["reverse"], model.directions["forward"]
+        details = word_lengths(sides, model.languages) + list(map(_target_tokens, writers, sides))
         parts = within_budget(pairs, lambda _: 1, _MEASURED_AT_ONCE)
         lengths = np.concatenate([np.array(pair_lengths(model, part), np.int16) for part in parts])
         fits = lengths <= self.max_tokens
-        self.tallies[name] = Tally(int(fits.sum()), sieve.tally.dropped + Counter({"too long": int((~fits).sum())}))
+        dropped = sieve.tally.dropped + Counter({"too long": int((~fits).sum())})
+        self.tallies[name] = Tally(int(fits.sum()), dropped, details)
         self.tallies[name].require_some(f"the {name} text")
         return pairs.select(fits), lengths[fits]
-
-    def _survey(self, text: MonolingualText, rules: Rules[str]) -> FilteredText:
-        """Read the text once now, so that a fault in it does not wait for the middle of training."""
-        sieve = Sieve(rules)
-        count = sum(1 for _ in map(sieve.keeps, text.in_order()))
-        is_part = text.is_stream and count == STREAM_SAMPLE
-        self.tallies[f"{text.name} (first {count:,} lines)" if is_part else text.name] = sieve.tally
-        sieve.tally.require_some(text.name)
-        return FilteredText(text, rules)

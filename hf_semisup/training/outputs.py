@@ -25,7 +25,7 @@ _PATH_OPTIONS = {"hub_dir", "latent_store"}  # results are meant to be shared
 
 
 def announce(corpora: Corpora, args: SemiSupervisedConfig, checkpoint: Path | None) -> None:
-    lines = [f"{name}: {tally}" for name, tally in corpora.tallies.items()]
+    lines = [tally.summary(name) for name, tally in corpora.tallies.items()]
     if args.method != BASELINE and not corpora.has_joint_steps:
         lines.append("There is no monolingual text with a weight above 0, so every step is supervised.")
     length = f"{args.max_steps:,} steps" if args.time_budget is None else f"{args.time_budget:g} minutes"
@@ -57,10 +57,11 @@ def results_of(
             "seconds": record.seconds,
             "monolingual_sentences": record.monolingual_sentences,
             "monolingual_sentences_per_second": record.monolingual_sentences / (record.joint_seconds or 1),
+            "skipped_as_too_long": sum(one.too_long for one in trainer.get_train_dataloader().streams.values()),
             "stopped": stopped,
         },
         "data": {
-            name: {"kept": tally.kept, "dropped": dict(tally.dropped)}
+            name: {"kept": tally.kept, "dropped": dict(tally.dropped), "details": tally.details}
             for name, tally in trainer.corpora.tallies.items()
         },
         "options": {name: value for name, value in options.items() if name not in _PATH_OPTIONS},

@@ -71,10 +71,11 @@ def test_inspect_reports_what_training_stores(trained, corpus, rows, dev, tmp_pa
     status, _, said = cli(
         "train", "--train", table, *files, *models, "--max_steps", 1, "--output_dir", tmp_path / "out"
     )
-    tallies = [line for line in report.splitlines() if " kept" in line]
-    assert status == 0 and len(tallies) == 2 and all(line in said for line in tallies)
+    assert status == 0 and "OOV ratio: at most" in report
+    assert [line for line in report.splitlines() if line not in said] == ["dev: 21 pairs"]
     stored = json.loads((tmp_path / "out/results.json").read_text())["data"]["parallel"]
-    assert stored == {"kept": 9, "dropped": {"duplicate": 1, "found in dev or test": 1, "blank": 1}}
+    assert (stored["kept"], stored["dropped"]) == (9, {"duplicate": 1, "found in dev or test": 1, "blank": 1})
+    assert len(stored["details"]) == 4 and all(line in report for line in stored["details"])
 
 
 @pytest.mark.parametrize(

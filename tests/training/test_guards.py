@@ -118,7 +118,9 @@ def test_leaked_and_overlong_lines_are_left_out_and_counted(pair, rows, dev, tmp
         trainer.train()
     assert_same_weights(*(trainer.model for trainer in trainers))
     data = trainers[0].results["data"]
-    assert data["parallel"] == {"kept": 4, "dropped": {"found in dev or test": 1, "too long": 1, "blank": 1}}
+    assert [trainer.results["train"]["skipped_as_too_long"] > 0 for trainer in trainers] == [True, False]
+    assert data["parallel"]["kept"] == 4
+    assert data["parallel"]["dropped"] == {"found in dev or test": 1, "too long": 1, "blank": 1}
     assert data["target_monolingual"]["dropped"] == {"found in dev or test": 1, "too long": 1}
 
 
