@@ -337,7 +337,11 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         self.model.load_weights(resume_from_checkpoint)
 
     def _init_training_state(self, *values: Any) -> tuple[int, int]:
+        # On resuming, the Trainer would warn that an interval given as a share differs from the stored steps.
+        intervals = {name: getattr(self.args, name) for name in ("logging_steps", "eval_steps", "save_steps")}
+        self.args.fill({name: None for name, value in intervals.items() if self._resumed_from and value < 1})
         place: tuple[int, int] = super()._init_training_state(*values)
+        self.args.fill(intervals)
         if self._resumed_from and self.state.best_global_step is not None:  # the run's folder may have moved
             self.state.best_model_checkpoint = best_folder(self._resumed_from.parent, self.state.best_global_step)
         return place

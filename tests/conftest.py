@@ -45,6 +45,13 @@ def trained(shared, corpus):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def no_charts(request, monkeypatch):
+    """Drawing takes longer than a tiny run, so only the tests that look at a report draw."""
+    if "charts" not in request.keywords:
+        monkeypatch.setattr("hf_semisup.evaluation.report._CHARTS", {})
+
+
 @pytest.fixture
 def pair(trained):
     return TranslationPair.from_pretrained(trained)

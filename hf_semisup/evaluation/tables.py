@@ -66,7 +66,7 @@ def run_table(results: dict[str, Any]) -> Table:
                     rows[-1] += [f"{then:.1f}", f"{scores[metric]:.1f} ({scores[metric] - then:+.1f})"]
                 else:
                     rows[-1] += ["-", f"{scores[metric]:.1f}"]
-    notes = [f"{train['steps']:,} steps took {train['seconds'] / 60:.1f} minutes."]
+    notes = [f"Steps: {train['steps']:,}, in {train['seconds'] / 60:.1f} minutes."]
     if results["note"]:
         notes.append(results["note"])
     if skipped := train["skipped_as_too_long"]:

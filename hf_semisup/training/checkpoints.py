@@ -47,6 +47,10 @@ class RunRecord:
         stored = read_json(checkpoint / RECORD_NAME)
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{checkpoint} was written by a newer hf_semisup. Upgrade to resume it.")
+        if not (checkpoint / "optimizer.pt").exists():
+            raise InputError(
+                f"{checkpoint} has no optimiser state, as with save_only_model. Start anew from its models."
+            )
         return cls(**stored)
 
     def require_same(self, fixed: dict[str, Any]) -> None:

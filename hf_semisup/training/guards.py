@@ -32,6 +32,8 @@ def refuse_unproven_setup(model: Any, args: Any, has_dev: bool) -> None:
     for backend in ("FSDP", "DEEPSPEED", "MEGATRON_LM", "PARALLELISM_CONFIG"):
         if os.environ.get(f"ACCELERATE_USE_{backend}", "").lower() in ("1", "true"):
             raise InputError(f"Accelerate is set up for {backend}. Only one process and DDP are supported.")
+    if args.accelerator_config.split_batches or args.accelerator_config.dispatch_batches:
+        raise InputError("accelerator_config may not split or dispatch batches: each process builds its own.")
     if not has_dev and (args.load_best_model_at_end or args.eval_on_start or args.eval_strategy not in (None, "no")):
         raise InputError("eval_strategy, eval_on_start and load_best_model_at_end need a dev set. Give one.")
     if args.optim in (None, MUON) and (args.optim_args or args.optim_target_modules):

@@ -32,6 +32,7 @@ def command(corpus, tmp_path):
     return ["compare", "--source_lang", "zh", "--target_lang", "en", *files, *small, "--output_dir", tmp_path / "out"]
 
 
+@pytest.mark.charts
 def test_every_method_runs_from_one_start_and_a_second_call_resumes(command, trained, tmp_path):
     status, table, errors = cli(*command, "--warm_start", trained)
     assert status == 0, errors

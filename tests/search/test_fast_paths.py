@@ -69,6 +69,17 @@ def test_search_finds_what_stock_generate_finds_for_each_sentence_alone(directio
     assert [[one.tokens for one in row] for row in found] == expected
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+def test_onednn_products_and_rounded_shapes_change_no_result(direction, monkeypatch):
+    sources = direction.encode_sources([f"{first} {second}" for first in SENTENCES for second in SENTENCES])
+    settings, found = settings_of(direction, num_beams=2, num_return_sequences=2), []
+    for is_on in (False, True):
+        monkeypatch.setattr("hf_semisup.search.kernels._HAS_WIDE_ONEDNN", is_on)
+        beams = search(direction, sources, [len(source) // 2 for source in sources], settings)
+        found.append([[one.tokens for one in row] for row in beams])
+    assert found[0] == found[1]
+
+
 def test_searched_log_probs_are_the_models_own(direction):
     sources = direction.encode_sources(SENTENCES)
     found = search(direction, sources, [8] * len(sources), settings_of(direction, num_beams=3, num_return_sequences=3))

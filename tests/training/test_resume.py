@@ -101,6 +101,12 @@ def test_resuming_with_another_batch_size_is_refused(trainer, tmp_path):
         trainer(tmp_path, per_device_train_batch_size=8).train(True)
 
 
+def test_a_checkpoint_without_its_optimiser_is_refused(trainer, tmp_path):
+    trainer(tmp_path, max_steps=1, save_only_model=True).train()
+    with pytest.raises(InputError, match="no optimiser state"):
+        trainer(tmp_path).train(True)
+
+
 def scripted(scores):
     """A compute_metrics that gives the next score to both directions."""
     both = iter([score for score in scores for _ in range(2)])
