@@ -39,7 +39,7 @@ def trained(shared, corpus):
         if not (folder / "results.json").exists():
             rows = read_rows(corpus, "train")
             size = {"width": 32, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0.0}
-            args = config(folder, max_steps=200, per_device_train_batch_size=16, learning_rate=1e-2)
+            args = config(folder, max_steps=270, per_device_train_batch_size=16, learning_rate=1e-2)
             pair = TranslationPair.from_scratch(rows, "zh", "en", **size)
             SemiSupervisedTrainer(pair, args, train_dataset=rows).train()
     return folder

@@ -48,6 +48,8 @@ def run_command(words, monkeypatch):
         *words, sign, files[sign] = words
     if words[0] in ("train", "compare"):
         length = ["--time_budget", "0.005"] if "--time_budget" in words else ["--max_steps", "2"]
+        if words[0] == "compare" and "--warm_start" not in words:
+            length += ["--warm_steps", "2"]
         words += [*length, "--generation_max_length", "8", "--bf16", "false"]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path(files["<"]).read_bytes() if files else b"")))
     with open(files.get(">", "output"), "w", encoding="utf-8") as output, redirect_stdout(output):

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, TrainerCallback
 
+from benchmarks.textbook import Plain
 from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer
 from hf_semisup.cli.main import main
 from hf_semisup.models.direction import Direction
@@ -23,6 +24,13 @@ COMMAND = [sys.executable, "-c", "from hf_semisup.cli.main import main; main()"]
 FAMILIES = ["marian", "bart", "m2m_100", "t5"]
 SENTENCES = ["the cat sat", "a dog", "the dog sat on a mat and the cat ran", "cat", "on the mat a dog ran"]
 PLAIN_STEP = {"optim": "sgd", "learning_rate": 1.0, "lr_scheduler_type": "constant", "max_grad_norm": 0, "max_steps": 1}
+
+
+class Stock(Plain):
+    """The textbook, searching each sentence alone: in a batch, its beams may outrun their own length limit."""
+
+    def latents(self, sentences, k):
+        return [Plain.latents(self, [sentence], k)[0] for sentence in sentences]
 
 
 def lines(path):

@@ -4,14 +4,14 @@ import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from benchmarks.textbook import Plain, round_trip_scores
+from benchmarks.textbook import round_trip_scores
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.export import export, translate_exported
 from hf_semisup.search.scoring import has_fast_path, log_probs
 from hf_semisup.search.translation import translate
 from tests.families import write_checkpoint
-from tests.tiny import assert_close, autograd_gradient, config, lines, step_gradient
+from tests.tiny import Stock, assert_close, autograd_gradient, config, lines, step_gradient
 
 PREFIXES = {"forward_prefix": "into en: ", "reverse_prefix": "into zh: "}
 MULTILINGUAL = {"m2m100": ("__zh__", "__en__"), "nllb": ("zho_Hans", "eng_Latn"), "mbart50": ("zh_CN", "en_XX")}
@@ -26,7 +26,7 @@ def make_pair(families, folder, rows):
     return TranslationPair.from_models(forward, reverse, "zh", "en", **prefixes)
 
 
-class Prefixed(Plain):
+class Prefixed(Stock):
     def __init__(self, folder, prefix, model=None):
         super().__init__(model or AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder))
         self.prefix = prefix

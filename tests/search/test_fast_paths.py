@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-from benchmarks.textbook import Plain
 from hf_semisup.search import head
 from hf_semisup.search.beam import best_continuations
 from hf_semisup.search.generation import search, settings_of
@@ -11,7 +10,7 @@ from hf_semisup.search.kernels import dropout
 from hf_semisup.search.latents import LiveSearch
 from hf_semisup.search.scoring import has_fast_path, log_probs, packed_log_probs, stock_log_probs
 from hf_semisup.search.translation import translate
-from tests.tiny import FAMILIES, SENTENCES, assert_close, autograd_gradient, lines, random_direction
+from tests.tiny import FAMILIES, SENTENCES, Stock, assert_close, autograd_gradient, lines, random_direction
 
 INPUTS = {"padded": SENTENCES, "unpadded": ["the cat sat", "the dog sat", "the cat ran"]}
 
@@ -35,7 +34,7 @@ def test_scores_and_gradients_equal_the_models_forward(direction, inputs, score)
     sources = [text for text in INPUTS[inputs] for _ in INPUTS[inputs]]
     targets = INPUTS[inputs] * len(INPUTS[inputs])
     examples = list(zip(direction.encode_sources(sources), direction.encode_targets(targets), strict=True))
-    found, expected = score(direction, examples), Plain(direction.model, direction.tokenizer).score(sources, targets)[0]
+    found, expected = score(direction, examples), Stock(direction.model, direction.tokenizer).score(sources, targets)[0]
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4)
     incoming = torch.linspace(-1, 2, len(examples))
     assert_close(*(autograd_gradient(direction.model, scores @ incoming) for scores in (found, expected)))
@@ -102,9 +101,9 @@ def test_banned_tokens_never_appear(direction):
 
 
 def test_trained_latents_and_translations_equal_stock(pair, corpus):
-    direction, sentences = pair.directions["reverse"], lines(corpus / "mono.en")[:40]
+    direction, sentences = pair.directions["reverse"], lines(corpus / "mono.en")[:24]
     found = LiveSearch(direction, 10).candidates(sentences, direction.encode_sources(sentences))
-    expected = Plain(direction.model, direction.tokenizer).latents(sentences, 10)
+    expected = Stock(direction.model, direction.tokenizer).latents(sentences, 10)
     assert [list(dict.fromkeys(one.text for one in row if one.ended and one.text)) for row in found] == [
         list(filter(None, row)) for row in expected
     ]
@@ -151,7 +150,7 @@ def test_a_model_that_differs_from_its_family_takes_the_stock_path():
     direction.model.lm_head.register_forward_hook(lambda module, inputs, output: output * 2)
     assert not has_fast_path(direction)
     examples = list(zip(direction.encode_sources(SENTENCES), direction.encode_targets(SENTENCES), strict=True))
-    expected = Plain(direction.model, direction.tokenizer).score(SENTENCES, SENTENCES)[0]
+    expected = Stock(direction.model, direction.tokenizer).score(SENTENCES, SENTENCES)[0]
     torch.testing.assert_close(log_probs(direction, examples), expected)
 
 

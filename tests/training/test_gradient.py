@@ -8,12 +8,13 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
-from benchmarks.textbook import Plain, autoencoder, round_trip_scores
+from benchmarks.textbook import autoencoder, round_trip_scores
 from hf_semisup import TranslationPair
 from hf_semisup.models.direction import Direction
 from tests.tiny import (
     PLAIN_STEP,
     ROOT,
+    Stock,
     assert_close,
     autograd_gradient,
     launch_two,
@@ -25,7 +26,7 @@ from tests.tiny import (
 
 
 def plain(pair):
-    return [Plain(direction.model, direction.tokenizer) for direction in pair.directions.values()]
+    return [Stock(direction.model, direction.tokenizer) for direction in pair.directions.values()]
 
 
 def supervised(pair, rows):
@@ -130,7 +131,7 @@ def test_mean_sampled_gradient_is_the_exact_one(pair, data, tmp_path):
 
 
 def test_label_smoothing_changes_the_gradient_but_not_the_posterior(pair, data, tmp_path):
-    class Smoothed(Plain):
+    class Smoothed(Stock):
         def score(self, inputs, outputs):
             batch = self.tokenizer(inputs, text_target=outputs, padding=True, return_tensors="pt")
             batch["labels"][batch["labels"] == self.tokenizer.pad_token_id] = -100

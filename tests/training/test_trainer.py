@@ -11,7 +11,7 @@ from transformers import GenerationConfig, Seq2SeqTrainer, Seq2SeqTrainingArgume
 from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer
 from hf_semisup.training.budget import TimeBudget
 from hf_semisup.training.muon import Muon
-from tests.tiny import assert_same_weights, config, lines, run
+from tests.tiny import Stock, assert_same_weights, config, lines, run
 
 STOCK = """
 import json, sys
@@ -105,15 +105,14 @@ def test_a_frozen_translator_translates_each_sentence_once_and_its_store_is_reus
         return trainer.model, trainer._routes["target"].source.searched
 
     start = pair.directions["reverse"]
-    beams = start.model.generate(**start.tokenizer(sentences, padding=True, return_tensors="pt"), num_beams=1)
-    expected = dict(zip(sentences, start.tokenizer.batch_decode(beams, skip_special_tokens=True), strict=True))
+    expected = dict(zip(sentences, Stock(start.model, start.tokenizer).latents(sentences, 1), strict=True))
     first, first_searched = train("first", pair)
     second, second_searched = train("second", type(pair).from_pretrained(trained))
     assert (first_searched, second_searched) == (12, 0)
     assert_same_weights(first, second)
     [table] = (tmp_path / "store").glob("*/*.sqlite")
     stored = sqlite3.connect(table).execute("SELECT * FROM latents")
-    assert {sentence: json.loads(found)[0][0] for sentence, found in stored} == expected
+    assert {key: [text if ended else None for text, ended in json.loads(found)] for key, found in stored} == expected
 
 
 @pytest.mark.parametrize("supervised_steps", [0, 50, None])
