@@ -43,6 +43,7 @@ from hf_semisup.training.pacing import Pacer, RevisedProgress
 from hf_semisup.training.plan import choose
 from hf_semisup.training.round_trips import Route
 from hf_semisup.training.step import EncodedBatch, Pass, StepLoss, no_loss
+from hf_semisup.versions import skipping_batches_with
 
 logger = logging.getLogger(__name__)
 
@@ -130,7 +131,7 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         self._take_up(checkpoint)
         if self.is_world_process_zero():
             outputs.announce(self.corpora, args, checkpoint)
-        with self._interrupts.listening(), advice_on_memory(args):
+        with self._interrupts.listening(), advice_on_memory(args), skipping_batches_with(self.get_resumed_dataloader):
             output = super().train(checkpoint and str(checkpoint))
 
         after = self._assessor.assess_all()
@@ -342,6 +343,7 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         self.args.fill({name: None for name, value in intervals.items() if self._resumed_from and value < 1})
         place: tuple[int, int] = super()._init_training_state(*values)
         self.args.fill(intervals)
+        self.resumed_from_step: int = self.state.global_step
         if self._resumed_from and self.state.best_global_step is not None:  # the run's folder may have moved
             self.state.best_model_checkpoint = best_folder(self._resumed_from.parent, self.state.best_global_step)
         return place

@@ -44,6 +44,8 @@ def read_rows(folder, name):
 
 def config(folder, **options):
     quiet = {"save_strategy": "no", "disable_tqdm": True, "bf16": False}
+    if "activation_checkpointing" in options.keys() - SemiSupervisedConfig.__dataclass_fields__:
+        options["gradient_checkpointing"] = options.pop("activation_checkpointing")  # its name in transformers 5.17
     return SemiSupervisedConfig(output_dir=str(folder), **quiet | options)
 
 

@@ -18,6 +18,7 @@ from hf_semisup.models.lora import ADAPTERS_NAME, has_adapters, load_adapters, s
 from hf_semisup.models.new import MAX_POSITIONS, ModelSize, new_marians
 from hf_semisup.models.sharing import rejoined, sharing_of
 from hf_semisup.models.tokenizer import train_tokenizer
+from hf_semisup.versions import enable_checkpointing
 
 ROLES = ("forward", "reverse")
 _MAX_TOKENIZER_PAIRS = 500_000
@@ -148,7 +149,9 @@ class TranslationPair(PreTrainedModel):
 
     def activation_checkpointing_enable(self, **settings: Any) -> None:
         for direction in self.directions.values():
-            direction.model.activation_checkpointing_enable(**settings)
+            enable_checkpointing(direction.model, **settings)
+
+    gradient_checkpointing_enable = activation_checkpointing_enable
 
     def forward(self, loss: Callable[["TranslationPair"], torch.Tensor]) -> torch.Tensor:
         """Evaluate a loss of both models. DDP and autocast wrap this call, so every gradient must start inside it."""

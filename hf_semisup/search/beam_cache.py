@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from transformers import Cache, DynamicLayer, EncoderDecoderCache
 
 from hf_semisup.search.attention import as_bias, attention
+from hf_semisup.versions import cache_argument
 
 
 def _as_attended(states: Tensor) -> Tensor:
@@ -60,9 +61,9 @@ class BeamDecoder:
         return self._decoder(
             input_ids=tokens[:, None],
             encoder_hidden_states=self._encoded,
-            cache=self._cache,
             use_cache=True,
             layout=self,
+            **{cache_argument(type(self._decoder)): self._cache},
         )[0][:, 0]
 
     def follow(self, parents: Tensor) -> None:

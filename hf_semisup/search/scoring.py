@@ -17,6 +17,7 @@ from hf_semisup.search.attention import our_attention
 from hf_semisup.search.head import Head
 from hf_semisup.search.kernels import quick_dropout
 from hf_semisup.search.packing import PackedLayout, Packing, padded, run_packed
+from hf_semisup.versions import is_checkpointing
 
 Example = tuple[Tokens, Tokens]
 
@@ -151,7 +152,7 @@ def has_fast_path(direction: Direction) -> bool:
 def log_probs(direction: Direction, examples: list[Example], smoothing: float = 0.0) -> Tensor:
     """[examples] log-probabilities. With `smoothing` the values stay, and the gradient is label-smoothed."""
     # Checkpointed layers run again during the backward pass, when our hooks are gone.
-    recomputes = torch.is_grad_enabled() and direction.model.is_activation_checkpointing
+    recomputes = torch.is_grad_enabled() and is_checkpointing(direction.model)
     score = packed_log_probs if not recomputes and has_fast_path(direction) else stock_log_probs
     return score(direction, examples, smoothing)
 

@@ -52,7 +52,7 @@ def results_of(
         | {name: found.scores for name, found in after.items()},
         "train": {
             "steps": state.global_step,
-            "resumed_from_step": trainer._initial_global_step,
+            "resumed_from_step": trainer.resumed_from_step,
             "supervised_steps": args.supervised_steps if trainer.corpora.has_joint_steps else state.global_step,
             "seconds": record.seconds,
             "monolingual_sentences": record.monolingual_sentences,

@@ -80,13 +80,10 @@ def test_family_trains_with_the_textbook_gradient_and_reloads_in_stock_code(fami
     options = {"method": "autoencoder", "k": 3, "target_weight": 1, "per_device_train_batch_size": 4}
     assert_close(step_gradient(again, tmp_path / "step", data, **options)[0], autograd_gradient(again, loss), 1e-3)
 
-    if families[0] != "mt5":
-        direction, texts = again.directions["forward"], [row["zh"] for row in rows[:8]]
-        direction.model.generation_config.num_beams = 1
-        export(direction, tmp_path / "exported")
-        assert [text.strip() for text in translate_exported(tmp_path / "exported", texts)] == translate(
-            direction, texts
-        )
+    direction, texts = again.directions["forward"], [row["zh"] for row in rows[:8]]
+    direction.model.generation_config.num_beams = 1
+    export(direction, tmp_path / "exported")
+    assert [text.strip() for text in translate_exported(tmp_path / "exported", texts)] == translate(direction, texts)
 
 
 def test_one_checkpoint_for_both_directions_is_stored_once(rows, tmp_path):

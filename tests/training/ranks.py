@@ -13,7 +13,7 @@ job = json.loads(Path(sys.argv[1]).read_text())
 for folder, options in job["runs"].items():
     args, pair = config(folder, **options), TranslationPair.from_pretrained(job["model"])
     assert args.world_size == 2
-    if args.activation_checkpointing:
+    if options.get("activation_checkpointing"):
         pair.forward_model.get_encoder().layerdrop = job.get("layer_drop", 0.0)
     callbacks = [AtStep(2, lambda: torch.empty(1 << 55))] if args.process_index == job.get("greedy_rank") else []
     SemiSupervisedTrainer(pair, args, callbacks=callbacks, **job["data"]).train()

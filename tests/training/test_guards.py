@@ -32,6 +32,20 @@ def test_copied_latents_get_no_weight(rows, tmp_path):
         assert_close(unguarded, supervised)
 
 
+def test_a_latent_in_the_wrong_language_gets_no_weight(pair, rows, tmp_path):
+    translator = pair.directions["reverse"]
+    [[word, *_]] = translator.encode_targets(["cook"])
+    settings = translator.model.generation_config
+    settings.forced_bos_token_id = word  # an English word, and then the end
+    translator.model.final_logits_bias[0, settings.eos_token_id] = 100
+    data = {"train_dataset": rows[:4], "target_monolingual": [row["en"] for row in rows[4:8]]}
+    found, log = step_gradient(pair, tmp_path / "a", data, k=1, per_device_train_batch_size=4)
+    assert (log["target_wrong_language_rate"], log["target_copy_rate"]) == (1, 0)
+    assert_close(
+        found, step_gradient(pair, tmp_path / "b", data, method="supervised", per_device_train_batch_size=4)[0]
+    )
+
+
 def test_a_sentence_with_no_finished_latent_adds_nothing_and_is_counted(pair, rows, corpus, tmp_path):
     pair.reverse_model.generation_config.suppress_tokens.append(pair.reverse_model.config.eos_token_id)
     data = {"train_dataset": rows[:4], "target_monolingual": lines(corpus / "mono.en")[:4]}

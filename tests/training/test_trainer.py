@@ -87,6 +87,14 @@ def test_an_epoch_is_a_pass_over_the_parallel_text(pair, rows, corpus, tmp_path)
     assert (trainer.state.global_step, trainer.results["train"]["monolingual_sentences"]) == (6, 18)
 
 
+def test_the_mix_holds_when_the_parallel_text_is_much_smaller(pair, rows, corpus, tmp_path):
+    args = config(tmp_path, max_steps=30, per_device_train_batch_size=4, k=1, logging_steps=1)
+    trainer = SemiSupervisedTrainer(pair, args, train_dataset=rows[:4], target_monolingual=corpus / "mono.en")
+    trainer.train()
+    assert (trainer.state.epoch, trainer.results["train"]["monolingual_sentences"]) == (30, 120)
+    assert sum({"forward_loss", "target_loss"} <= entry.keys() for entry in trainer.state.log_history) == 30
+
+
 def test_a_frozen_translator_translates_each_sentence_once_and_its_store_is_reused(
     trained, pair, rows, corpus, tmp_path
 ):
