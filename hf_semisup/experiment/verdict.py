@@ -18,19 +18,29 @@ from hf_semisup.training.checkpoints import FORMAT_VERSION, HISTORY_NAME, REPORT
 COMPARISON_NAME = "comparison.json"
 
 
-def _cost_table(results: dict[str, dict[str, Any]], best: str) -> Table:
+def _last_bleu(curves: Curves) -> str:
+    """Runs that never beat the start all keep the same weights. This tells them apart."""
+    last = next(entry for entry in reversed(curves.log) if "eval_bleu" in entry)
+    return f"{last['eval_forward_bleu']:.1f}, {last['eval_reverse_bleu']:.1f}"
+
+
+def _cost_table(results: dict[str, dict[str, Any]], curves: dict[str, Curves], best: str) -> Table:
     rows, notes = [], [SIGNIFICANCE_NOTE]
     for name, result in results.items():
         train = result["train"]
         counts = train["steps"], result["after"]["step"], train["monolingual_sentences"]
-        rows.append([name, f"{train['seconds'] / 60:.1f}", *(f"{count:,}" for count in counts)])
+        rows.append(
+            [name, f"{train['seconds'] / 60:.1f}", *(f"{count:,}" for count in counts), _last_bleu(curves[name])]
+        )
         if train["stopped"]:
             notes.append(f"{name} stopped early: {train['stopped']}.")
     notes += [
         "Each run keeps its best weights on the dev set, step 0 being the shared start. That flatters all dev scores.",
         f"Highest mean dev BLEU: {best}.",
     ]
-    return Table("Time spent", ["System", "Minutes", "Steps", "Step kept", "Monolingual sentences"], rows, notes)
+    return Table(
+        "Time spent", ["System", "Minutes", "Steps", "Step kept", "Monolingual sentences", "Last dev BLEU"], rows, notes
+    )
 
 
 def write_verdict(folder: Path, runs: dict[str, Path], text: RunText) -> list[Table]:
@@ -56,8 +66,8 @@ def write_verdict(folder: Path, runs: dict[str, Path], text: RunText) -> list[Ta
                 changes[f"{dev}, {direction}: from {BASELINE} to {best}"] = changed_sentences(
                     held_out.inputs(source), references, systems[BASELINE], systems[best]
                 )
-    tables.append(_cost_table(results, best))
     curves = {name: Curves(**read_json(run / HISTORY_NAME)) for name, run in runs.items()}
+    tables.append(_cost_table(results, curves, best))
     write_report(folder / REPORT_NAME, f"Comparison: {' and '.join(text.languages)}", tables, curves, changes)
     train = {name: result["train"] for name, result in results.items()}
     write_json(folder / COMPARISON_NAME, {"format_version": FORMAT_VERSION, "best": best, "train": train} | scores)
