@@ -30,6 +30,6 @@ METHODS = {
     "autoencoder": Method(),
     RIVAL: _guarded(1.0, translator_weight=0.0, frozen_translator=True),
     "iterative-back-translation": _guarded(1.0, translator_weight=0.0),
-    "self-training": _guarded(0.5, reconstructor_weight=0.0),
+    "self-training": _guarded(0.1, reconstructor_weight=0.0),
     DEFAULT_METHOD: _guarded(1.0, k=2, posterior_samples=1, translator_weight=0.0),
 }
