@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any
 from unittest.mock import patch
 
@@ -24,8 +23,7 @@ def enable_checkpointing(model: nn.Module, **settings: Any) -> None:
     _renamed(model, "{}_enable")(**settings)
 
 
-@cache
-def cache_argument(decoder: type[nn.Module]) -> str:
+def cache_argument(decoder: nn.Module) -> str:
     return "cache" if "cache" in inspect.signature(decoder.forward).parameters else "past_key_values"
 
 

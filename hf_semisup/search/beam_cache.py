@@ -49,6 +49,7 @@ class BeamDecoder:
 
     def __init__(self, decoder: nn.Module, encoded: Tensor, mask: Tensor) -> None:
         self._decoder, self._encoded = decoder, encoded
+        self._cache_argument = cache_argument(decoder)
         self._source_bias = as_bias(mask.bool())[:, None, None]
         self._past, self._source = (
             Cache(layer_class_to_replicate=_PastLayer),
@@ -63,7 +64,7 @@ class BeamDecoder:
             encoder_hidden_states=self._encoded,
             use_cache=True,
             layout=self,
-            **{cache_argument(type(self._decoder)): self._cache},
+            **{self._cache_argument: self._cache},
         )[0][:, 0]
 
     def follow(self, parents: Tensor) -> None:
