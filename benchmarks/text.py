@@ -30,7 +30,7 @@ def stream(path: Path, dev: Path) -> tuple[float, int]:
     from hf_semisup.corpus.cleaning import Sieve, sentence_rules, wording
     from hf_semisup.corpus.monolingual import MonolingualText
 
-    sieve = Sieve(sentence_rules(set(map(wording, read_lines(dev))), set(), None))
+    sieve = Sieve(sentence_rules(set(map(wording, read_lines(dev)))))
     lines = MonolingualText(path, "text").shuffled("0")
     next(lines)  # imports
     started = time.perf_counter()

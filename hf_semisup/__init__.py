@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from wrapt import register_post_import_hook
+
 if TYPE_CHECKING:
     from hf_semisup.config import SemiSupervisedConfig
     from hf_semisup.errors import InputError
@@ -17,6 +19,11 @@ _HOMES = {
     "SemiSupervisedTrainer": "trainer",
     "TranslationPair": "models.pair",
 }
+
+# The Auto classes learn of RNNsearch whenever they are imported, before us or after. Importing them here takes seconds.
+register_post_import_hook(
+    lambda _: import_module("hf_semisup.models.rnnsearch.configuration"), "transformers.models.auto.configuration_auto"
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ from transformers import Seq2SeqTrainingArguments
 
 from hf_semisup.errors import InputError
 from hf_semisup.hardware import has_native_bf16, undo_launcher_thread_limit
-from hf_semisup.methods import METHODS
+from hf_semisup.methods import METHODS, Method
 from hf_semisup.options import MAX_K, Open, SemiSupervisedOptions, option
 
 MUON = "muon"
@@ -68,6 +68,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "translator_weight": (0, math.inf),
     "synthetic_weight": (0, math.inf),
     "ramp_steps": (0, math.inf),
+    "top_k_share": (0, 1),
     "max_oov_ratio": (0, 1),
     "collapse_ratio": (0, 1),
     "label_smoothing_factor": (0, 1),
@@ -81,6 +82,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "gradient_accumulation_steps": (1, math.inf),
     "monolingual_batch_size": (1, math.inf),
     "batch_tokens": (1, math.inf),
+    "sampled_softmax": (0, math.inf),
     "slice_tokens": (1, math.inf),
     "generation_num_beams": (1, MAX_K),
 }
@@ -99,8 +101,10 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
     weight_decay: float | Open = option(None, "Default: 0, or 0.1 for new models.")
     label_smoothing_factor: float | Open = option(None, "Default: 0, or 0.1 for new models.")
     bf16: bool | Open = option(None, "bfloat16 mixed precision. Default: on where the device has it natively.")
-    train_sampling_strategy: str = option(
-        "group_by_length", "Order of the parallel text.", choices=["group_by_length", "random", "sequential"]
+    train_sampling_strategy: str | Open = option(
+        None,
+        "Order of the parallel text. Default: group_by_length, or random for new models on a CPU.",
+        choices=["group_by_length", "random", "sequential"],
     )
     logging_steps: float = option(0.02, "Steps between logs. Below 1, a share of the run.")
     logging_nan_inf_filter: bool = option(False, "Hide non-finite losses from the log.")
@@ -112,9 +116,10 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
     predict_with_generate: bool = option(True, "Always on.")
 
     def __post_init__(self) -> None:
+        self.from_method = {field.name for field in fields(Method) if getattr(self, field.name) is None}
         if self.method in METHODS:
             values = asdict(METHODS[self.method])
-            self.fill({name: value for name, value in values.items() if getattr(self, name) is None})
+            self.fill({name: values[name] for name in self.from_method})
         self._check()
         self._choose_hardware()
         self.ddp_find_unused_parameters, self.ddp_broadcast_buffers = True, False
@@ -152,8 +157,12 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
                     raise InputError(f"{field.name} is {value}. It must be {bounds}.")
         for name in ("method", "latent_search", "synthetic_side", "train_sampling_strategy"):
             choices = self.__dataclass_fields__[name].metadata["choices"]
-            if getattr(self, name) not in choices:
+            if getattr(self, name) not in (*choices, self.__dataclass_fields__[name].default):
                 raise InputError(f"{name} is {getattr(self, name)!r}. Choose from {', '.join(choices)}.")
+        if not isinstance(self.backoff, str):
+            raise InputError(
+                "backoff must be a name. Give a function to the trainer: SemiSupervisedTrainer(backoff=...)."
+            )
         if self.translator_weight == self.reconstructor_weight == 0:
             raise InputError("With translator_weight and reconstructor_weight both 0, no model learns from the text.")
         if self.max_steps == 0:

@@ -39,6 +39,11 @@ def staged_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def require_empty(path: Path) -> None:
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{path} exists and is not empty. Choose another folder.")
+
+
 def make_folder(path: Path, option: str) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)

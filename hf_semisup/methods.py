@@ -15,6 +15,7 @@ class Method:
     translator_weight: float = 1.0
     frozen_translator: bool = False
     copy_guard: bool = False
+    backoff: str = "none"
 
 
 def _guarded(weight: float, k: int = 1, **values: float) -> Method:
@@ -23,13 +24,18 @@ def _guarded(weight: float, k: int = 1, **values: float) -> Method:
 
 DEFAULT_METHOD = "round-trip"
 BASELINE = "supervised"
+EXACT = "autoencoder"
 RIVAL = "back-translation"
+WEIGHED_ON_DEV = "reverse-self-training"
 
 METHODS = {
     BASELINE: Method(target_weight=0.0, source_weight=0.0),
-    "autoencoder": Method(),
+    EXACT: Method(),
     RIVAL: _guarded(1.0, translator_weight=0.0, frozen_translator=True),
     "iterative-back-translation": _guarded(1.0, translator_weight=0.0),
     "self-training": _guarded(0.1, reconstructor_weight=0.0),
+    WEIGHED_ON_DEV: Method(
+        k=1, target_weight=1.0, source_weight=0.0, translator_weight=0.0, frozen_translator=True, backoff="lemma"
+    ),
     DEFAULT_METHOD: _guarded(1.0, k=2, posterior_samples=1, translator_weight=0.0),
 }

@@ -12,7 +12,17 @@ else:
     Open = None
 
 MAX_K = 256
-NEW_MODEL_OPTIONS = ("sharing", "width", "encoder_layers", "decoder_layers", "vocabulary_size", "dropout")
+ARCHITECTURES = ("marian", "rnnsearch")
+NEW_MODEL_OPTIONS = (
+    "architecture",
+    "sharing",
+    "width",
+    "encoder_layers",
+    "decoder_layers",
+    "vocabulary_size",
+    "dropout",
+)
+LENGTH_OPTIONS = ("max_steps", "num_train_epochs", "time_budget")
 SHARING = ("none", "embeddings", "all")
 
 
@@ -26,6 +36,11 @@ class SemiSupervisedOptions:
 
     method: str = option(DEFAULT_METHOD, "How to use the monolingual text.", choices=list(METHODS))
     k: int | Open = option(None, f"Latents for each monolingual sentence, up to {MAX_K}. Default: the method's.")
+    top_k_share: float | Open = option(
+        None,
+        "The share of the joint steps, at their end, that search k latents; the others search one. "
+        "Default: 1, or 0.3 for untrained models with the default method and k.",
+    )
     posterior_samples: int | Open = option(
         None, "Latents drawn from the posterior for the gradient; 0 weighs them all exactly. Default: the method's."
     )
@@ -42,6 +57,11 @@ class SemiSupervisedOptions:
     )
     copy_guard: bool | Open = option(
         None, "Give no weight to a latent that copies its sentence or is in the wrong language. Default: the method's."
+    )
+    backoff: str | Open = option(
+        None,
+        "What the translator reads for a word that the parallel text lacks: none, lemma, stem, or a function of the "
+        "word and its language, as module:name. Default: the method's.",
     )
     latent_search: str = option(
         "beam", "Find latents by beam search, or by sampling each token from the top 10.", choices=["beam", "sample"]
@@ -70,11 +90,14 @@ class SemiSupervisedOptions:
         None, "Minutes of training steps, in place of max_steps. Evaluation and saving come on top."
     )
     monolingual_batch_size: int | None = option(
-        None, "Sentences for each device from each monolingual corpus. Default: as the parallel batch."
+        None, "Sentences for each device from each monolingual corpus. Default: as a parallel batch that you set."
     )
     batch_tokens: int | None = option(None, "Tokens for each device from each corpus, in place of a sentence count.")
     slice_tokens: int | Open = option(
         None, "Tokens in one forward and backward pass. It sets the memory used, not the result. Default: by hardware."
+    )
+    sampled_softmax: int | Open = option(
+        None, "Wrong tokens that a pass draws for its softmax; 0 takes all. Default: 768 for new models on a CPU."
     )
     lora_rank: int | None = option(None, "Train LoRA adapters of this rank in place of all the weights.")
     lora_alpha: int | None = option(None, "LoRA's scale. Default: twice the rank.")
@@ -84,6 +107,7 @@ class SemiSupervisedOptions:
     metric: str | None = option(
         None, "An `evaluate` metric to load by name, such as sacrebleu. Default: our copy of it."
     )
+    lowercase: bool = option(False, "Ignore letter case in BLEU and chrF.")
     hub_dir: str | None = option(None, "A local hub folder to publish to, in place of the Hugging Face Hub.")
 
 
@@ -106,8 +130,9 @@ class RunOptions:
     forward_prefix: str | None = option(None, "Text before each input of the forward model, as T5 needs.")
     reverse_prefix: str | None = option(None, "Text before each input of the reverse model.")
     trust_remote_code: bool = option(False, "Run code that comes with the models.")
+    architecture: str | None = option(None, "Of new models. Default: marian.", choices=ARCHITECTURES)
     sharing: str | None = option(
-        None, "What new models have in common; all is one model. Default: none.", choices=SHARING
+        None, "What new models have in common; all is one model. Default: all.", choices=SHARING
     )
     width: int | None = option(None, "Width of new models. Default: by data and hardware, as are the next four.")
     encoder_layers: int | None = option(None, "Encoder layers of new models.")

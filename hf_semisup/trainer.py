@@ -1,13 +1,11 @@
 """`SemiSupervisedTrainer`: the glue between the Trainer's loop and our text, loss and scores."""
 
 import copy
-import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,12 +17,15 @@ from transformers import EvalPrediction, ProgressCallback, Seq2SeqTrainer, Train
 from transformers.trainer_utils import PredictionOutput, TrainOutput, rotate_checkpoints
 
 from hf_semisup.config import MUON, SemiSupervisedConfig
+from hf_semisup.corpus.backoff import Simplifier
 from hf_semisup.corpus.batching import Position
+from hf_semisup.corpus.cleaning import CleanPairs
 from hf_semisup.corpus.monolingual import MonolingualInput
 from hf_semisup.corpus.pair_store import PairStore
 from hf_semisup.corpus.parallel import Row
 from hf_semisup.errors import InputError
 from hf_semisup.evaluation.metric import Scorer
+from hf_semisup.evaluation.tables import score_tables
 from hf_semisup.models.lora import add_adapters, base_fingerprint
 from hf_semisup.models.pair import TranslationPair
 from hf_semisup.search.scoring import same_random_state
@@ -35,7 +36,7 @@ from hf_semisup.training.checkpoints import RECORD_NAME, START_NAME, RunRecord, 
 from hf_semisup.training.corpora import ROUTES, Corpora
 from hf_semisup.training.guards import CollapseGuard, NonFiniteGuard, advice_on_memory, refuse_unproven_setup
 from hf_semisup.training.interrupts import SaveOnInterrupt
-from hf_semisup.training.joint import ramp, routes_for, viterbi_latents
+from hf_semisup.training.joint import latents_after, ramp, routes_for, viterbi_latents
 from hf_semisup.training.loader import Batch, StepLoader
 from hf_semisup.training.meter import Meter
 from hf_semisup.training.muon import Muon
@@ -45,8 +46,6 @@ from hf_semisup.training.round_trips import Route
 from hf_semisup.training.step import EncodedBatch, Pass, StepLoss, no_loss
 from hf_semisup.versions import skipping_batches_with
 
-logger = logging.getLogger(__name__)
-
 
 class SemiSupervisedTrainer(Seq2SeqTrainer):
     """Trains a `TranslationPair` on parallel and monolingual text.
@@ -54,6 +53,7 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
     Pairs are rows like `{"translation": {"zh": ..., "en": ...}}` or `{"zh": ..., "en": ...}`. Monolingual text is a
     path, a list of sentences, or a dataset with a `text` column. `eval_dataset` may be a dict of named sets, of which
     the first chooses the best weights. `test_dataset` is only reported on. `metric` is a loaded `evaluate` metric.
+    `backoff` is a function of a word and its language, in place of the option of that name.
     """
 
     args: SemiSupervisedConfig
@@ -66,12 +66,13 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         model: TranslationPair,
         args: SemiSupervisedConfig | None = None,
         *,
-        train_dataset: Iterable[Row] | PairStore | None = None,
+        train_dataset: Iterable[Row] | PairStore | CleanPairs | None = None,
         eval_dataset: DevSets | None = None,
         test_dataset: Iterable[Row] | None = None,
         target_monolingual: "MonolingualInput | None" = None,
         source_monolingual: "MonolingualInput | None" = None,
         synthetic_dataset: Iterable[Row] | PairStore | None = None,
+        backoff: Simplifier | None = None,
         metric: Any = None,
         compute_metrics: Callable[[EvalPrediction], dict[str, float]] | None = None,
         callbacks: list[TrainerCallback] | None = None,
@@ -81,7 +82,7 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         args = copy.copy(args or SemiSupervisedConfig())  # the open options are filled in on the copy
         refuse_unproven_setup(model, args, has_dev=eval_dataset is not None)
         if args.push_to_hub or args.hub_dir:
-            publishing.check_destination(model, args)
+            publishing.check_destination(model.languages, args)
         if args.generation_config is not None:
             for direction in model.directions.values():
                 direction.adopt(self.load_generation_config(args.generation_config))
@@ -89,15 +90,17 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
             set_seed(args.seed)
             for direction in model.directions.values():
                 add_adapters(direction.model, args.lora_rank, args.lora_alpha)
-        scorer = Scorer(args.metric if metric is None else metric)
+        scorer = Scorer(args.metric if metric is None else metric, args.lowercase)
         self._assessor = Assessor(model, args, scorer, compute_metrics, eval_dataset, test_dataset)
         monolingual = {"target": target_monolingual, "source": source_monolingual}
-        self.corpora = Corpora(model, args, train_dataset, monolingual, synthetic_dataset, self._assessor.sets.values())
+        held_out = self._assessor.sets.values()
+        self.corpora = Corpora(model, args, train_dataset, monolingual, synthetic_dataset, held_out, backoff)
         self._plan = choose(args, model, self.corpora, has_dev=eval_dataset is not None)
         self._plan.apply(args)
         args.enable_jit_checkpoint = False  # it saves in the middle of a step; SaveOnInterrupt does its job
 
         self.results: dict[str, Any] = {}
+        self.published: dict[str, str] = {}
         self.note: str | None = None  # shown with the scores in the results, the report and the model cards
         self._record, self._meter = RunRecord(), Meter()
         self._routes: dict[str, Route] | None = None
@@ -135,12 +138,13 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
             output = super().train(checkpoint and str(checkpoint))
 
         after = self._assessor.assess_all()
-        self.results = outputs.results_of(self, self._record, after, self._collapse_guard.reason)
+        self.results = outputs.results_of(self, self._record, self._assessor, after, self._collapse_guard.reason)
         if args.should_save:
             self.model.save_pretrained(args.output_dir)
             outputs.write(Path(args.output_dir), self.results, self._record, after, self._assessor, self.state)
         if self.is_world_process_zero():
-            outputs.print_closing_table(self.results)
+            for table in score_tables(self.results):
+                table.print()
         self.accelerator.wait_for_everyone()
         if args.push_to_hub:
             self.push_to_hub()
@@ -155,10 +159,13 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         if args.time_budget is not None:
             args.max_steps = UNKNOWN_STEPS
         self._train_batch_size = args.train_batch_size
-        self._pacer.follow(record, args.time_budget, args.supervised_steps)
+        self._pacer.follow(record, args)
         self._record, self._routes, self._loader, self._resumed_from = record, None, None, checkpoint
         batch_size = self.get_train_dataloader().size.count
         record.require_same({"number of pairs": len(self.corpora.pairs), "batch size": batch_size})
+        for direction in self.model.directions.values():
+            if direction.source_lang in self.corpora.backoffs:  # a later run can freeze it at once
+                direction.saved_settings["backoff"] = self.corpora.backoff_name
         if args.lora_rank:
             record.require_same({"fingerprint of the base models": base_fingerprint(self.model)})
 
@@ -183,8 +190,9 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
                 if is_start and self.args.load_best_model_at_end and self._determine_best_metric(metrics, None):
                     self.state.best_model_checkpoint = str(Path(self.args.output_dir, START_NAME))
                     self.save_model(self.state.best_model_checkpoint, _internal_call=True)
-        if begins_joint:
-            self._routes = routes_for(self.model, self.args, self.corpora, record.snapshots)
+        k = latents_after(self.args, step, self.state.max_steps)
+        if begins_joint or any(route.k != k for route in (self._routes or {}).values()):
+            self._routes = routes_for(self.model, self.args, self.corpora, record.snapshots, k)
             self._note_viterbi_latents()
 
     def _note_viterbi_latents(self) -> None:
@@ -214,7 +222,10 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
             with same_random_state(device):
                 self._pass_milestones()
         self._pacer.start_step()
-        batches = [EncodedBatch.of(batch, self.model, self.args) for batch in islice(epoch_iterator, num_batches)]
+        batches = [
+            EncodedBatch.of(batch, self.model, self.args, self.corpora.backoffs, self.state.global_step)
+            for batch in islice(epoch_iterator, num_batches)
+        ]
         tokens, sentences = Counter[str](), 0
         own = [(one.observed_tokens(), sum(len(texts) for texts, _ in one.monolingual.values())) for one in batches]
         for batch_tokens, batch_sentences in gather_object(own):
@@ -344,8 +355,9 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         place: tuple[int, int] = super()._init_training_state(*values)
         self.args.fill(intervals)
         self.resumed_from_step: int = self.state.global_step
-        if self._resumed_from and self.state.best_global_step is not None:  # the run's folder may have moved
-            self.state.best_model_checkpoint = best_folder(self._resumed_from.parent, self.state.best_global_step)
+        if self._resumed_from and self.state.best_global_step is not None:
+            best = self.state.best_global_step, self.state.best_model_checkpoint
+            self.state.best_model_checkpoint = best_folder(self._resumed_from.parent, *best)
         return place
 
     def _finalize_training(self, trial: None, num_train_samples: int, start_time: float) -> TrainOutput:
@@ -372,5 +384,8 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         self, commit_message: str = "End of training", token: str | None = None, revision: str | None = None
     ) -> dict[str, str]:
         """Publish both models, to `hub_dir` if it is set. Gives each repository's name and new commit."""
-        publish = partial(publishing.publish, self.model, self.args, self.results, commit_message, token, revision)
-        return dict(gather_object(list(publish().items()) if self.is_world_process_zero() else []))
+        commits = {}
+        if self.is_world_process_zero():
+            commits = publishing.publish(self.model, self.args, self.results, commit_message, token, revision)
+        self.published = dict(gather_object(list(commits.items())))
+        return self.published

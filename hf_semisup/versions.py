@@ -23,8 +23,8 @@ def enable_checkpointing(model: nn.Module, **settings: Any) -> None:
     _renamed(model, "{}_enable")(**settings)
 
 
-def cache_argument(decoder: nn.Module) -> str:
-    return "cache" if "cache" in inspect.signature(decoder.forward).parameters else "past_key_values"
+def cache_argument(function: Callable[..., Any]) -> str:
+    return "cache" if "cache" in inspect.signature(function).parameters else "past_key_values"
 
 
 def skipping_batches_with(skip: Callable[[Any, int], Any]) -> AbstractContextManager[Any]:

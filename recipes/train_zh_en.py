@@ -5,9 +5,8 @@ runs offline. Every option of `hf-semisup train` works here.
 """
 
 from hf_semisup.cli.recipe import run_recipe
-from hf_semisup.experiment.demo import write_demo_corpus
+from hf_semisup.experiment.demo.zh_en import CHINESE_ENGLISH
 
-LANGUAGES = {"source_lang": "zh", "target_lang": "en"}
 DEMO = {
     "width": 64,
     "dropout": 0.1,
@@ -20,4 +19,4 @@ DEMO = {
 }
 
 if __name__ == "__main__":
-    run_recipe(__doc__, LANGUAGES, write_demo_corpus, DEMO)
+    run_recipe(__doc__, CHINESE_ENGLISH, DEMO)

@@ -11,7 +11,7 @@ import pytest
 from filelock import FileLock
 
 from hf_semisup import SemiSupervisedTrainer, TranslationPair
-from hf_semisup.experiment.demo import write_demo_corpus
+from hf_semisup.experiment.demo.zh_en import CHINESE_ENGLISH
 from tests.tiny import config, read_rows
 
 
@@ -27,7 +27,7 @@ def corpus(shared):
     folder = shared / "corpus"
     with FileLock(shared / "corpus.lock"):
         if not folder.exists():
-            write_demo_corpus(folder, {"train": 400, "dev": 21, "test": 12, "mono.zh": 90, "mono.en": 100})
+            CHINESE_ENGLISH.write_corpus(folder, {"train": 400, "dev": 21, "test": 12, "mono.zh": 90, "mono.en": 100})
     return folder
 
 
@@ -38,7 +38,7 @@ def trained(shared, corpus):
     with FileLock(shared / "trained.lock"):
         if not (folder / "results.json").exists():
             rows = read_rows(corpus, "train")
-            size = {"width": 32, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0.0}
+            size = {"width": 32, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0.0, "sharing": "none"}
             args = config(folder, max_steps=270, per_device_train_batch_size=16, learning_rate=1e-2)
             pair = TranslationPair.from_scratch(rows, "zh", "en", **size)
             SemiSupervisedTrainer(pair, args, train_dataset=rows).train()

@@ -11,12 +11,14 @@ from functools import cache
 from pathlib import Path
 
 import torch
-from transformers import AutoConfig, AutoModelForSeq2SeqLM, TrainerCallback
+from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, TrainerCallback
 
 from benchmarks.textbook import Plain
 from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer
 from hf_semisup.cli.main import main
+from hf_semisup.files import read_json
 from hf_semisup.models.direction import Direction
+from hf_semisup.models.export import SETTINGS_NAME
 from hf_semisup.models.tokenizer import train_tokenizer
 
 ROOT = Path(__file__).parent.parent
@@ -140,6 +142,19 @@ def run(*command, **settings):
     done = subprocess.run([str(part) for part in command], capture_output=True, text=True, timeout=400, **settings)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
+
+
+def translate_exported(folder, texts):
+    import ctranslate2
+
+    settings, tokenizer = read_json(folder / SETTINGS_NAME), AutoTokenizer.from_pretrained(folder / "tokenizer")
+    sources = [tokenizer.convert_ids_to_tokens(tokenizer.encode(settings["input_prefix"] + text)) for text in texts]
+    found = ctranslate2.Translator(str(folder)).translate_batch(
+        sources, target_prefix=[settings["target_prefix"]] * len(sources), **settings["options"]
+    )
+    return [
+        tokenizer.decode(tokenizer.convert_tokens_to_ids(one.hypotheses[0]), skip_special_tokens=True) for one in found
+    ]
 
 
 def free_port():

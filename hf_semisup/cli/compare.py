@@ -5,8 +5,10 @@ from pathlib import Path
 
 from hf_semisup.cli.train import run_parser, split_options
 from hf_semisup.errors import InputError
+from hf_semisup.evaluation.blind_sheet import tally
 from hf_semisup.experiment.compare import DEFAULT_MINUTES, Arm, compare
-from hf_semisup.methods import BASELINE, DEFAULT_METHOD, METHODS, RIVAL
+from hf_semisup.experiment.verdict import Extras
+from hf_semisup.methods import BASELINE, DEFAULT_METHOD, METHODS, RIVAL, WEIGHED_ON_DEV
 
 
 def _varied_arms(parser: argparse.ArgumentParser, method: str, variation: str) -> list[Arm]:
@@ -15,7 +17,7 @@ def _varied_arms(parser: argparse.ArgumentParser, method: str, variation: str) -
         raise InputError(f"--vary {variation} should name a training option and its values, as in --vary k=1,5,10.")
     arms = []
     for value in values.split(","):
-        typed = [] if value.lower() == "none" else [f"--{name}={value}"]
+        typed = [] if value.lower() == "none" and name != "backoff" else [f"--{name}={value}"]
         parsed, unknown = parser.parse_known_args(typed)
         _, varied = split_options(vars(parsed))
         if unknown or (typed and not varied):
@@ -36,21 +38,40 @@ def main(arguments: list[str]) -> None:
         nargs="+",
         choices=list(METHODS),
         metavar="METHOD",
-        help=f"Methods to run beside {BASELINE} and {RIVAL}. Default: all, or none with --vary or --method.",
+        help=f"Methods to run beside {BASELINE} and {RIVAL}. Default: all but {WEIGHED_ON_DEV}, or none with --vary "
+        "or --method.",
     )
     own.add_argument("--vary", nargs="+", action="extend", metavar="NAME=A,B", help="A run of --method for each value.")
     own.add_argument("--warm_start", type=Path, help="A finished run to start from. Default: train a supervised one.")
     own.add_argument("--warm_steps", type=int, help="Steps of that supervised run. Default: by the data.")
     own.add_argument("--jobs", type=int, help="Runs at once, which share the cores equally. Default: 1.")
+    own.add_argument(
+        "--language_model",
+        metavar="LM",
+        help="Also score each forward model with its beams reranked by this causal model. `new` trains a small one.",
+    )
+    own.add_argument(
+        "--blind_sheet",
+        nargs="*",
+        metavar="SYSTEM",
+        help=f"Write a sheet on which a person judges two systems. Default: {BASELINE} and the best other run.",
+    )
+    own.add_argument("--tally", type=Path, metavar="SHEET", help="Only count a filled sheet of --output_dir.")
     values = vars(parser.parse_args(arguments))
     if "output_dir" not in values:
         parser.error("give --output_dir")
+    if "tally" in values:
+        print(tally(values["tally"], Path(values["output_dir"]), values.get("encoding", "utf-8")))
+        return
+    extras = Extras(values.pop("language_model", None), values.pop("blind_sheet", None))
     values.pop("resume_from_checkpoint", None)  # a comparison always resumes
 
     method, variations = values.pop("method", None), values.pop("vary", [])
-    methods = values.pop("methods", [] if variations or method else list(METHODS))
+    methods = values.pop(
+        "methods", [] if variations or method else [name for name in METHODS if name != WEIGHED_ON_DEV]
+    )
     arms = [Arm(name, {}) for name in (BASELINE, RIVAL, *methods, *([method] if method and not variations else []))]
     arms += [arm for one in variations for arm in _varied_arms(parser, method or DEFAULT_METHOD, one)]
     how = {name: values.pop(name) for name in ("warm_start", "warm_steps", "jobs") if name in values}
     folder = Path(values.pop("output_dir"))
-    compare(*split_options(values), folder, list({arm.name: arm for arm in arms}.values()), **how)
+    compare(*split_options(values), folder, list({arm.name: arm for arm in arms}.values()), **how, extras=extras)

@@ -15,6 +15,7 @@ COMMANDS = {
     "train": "train a pair of models on parallel and monolingual text",
     "compare": "run several methods from one warm start, and test which is best",
     "translate": "translate standard input, line by line",
+    "train-lm": "train a small language model, to rerank translations with",
     "score": "score translations with BLEU and chrF, and compare several",
     "inspect": "show what training would keep and drop",
     "export": "convert a model for CTranslate2",
@@ -51,4 +52,4 @@ def main(arguments: list[str] | None = None) -> None:
         commands.add_parser(name, help=summary)
     command = parser.parse_args(arguments[:1]).command
     with plain_errors():
-        import_module(f"hf_semisup.cli.{command}").main(arguments[1:])
+        import_module(f"hf_semisup.cli.{command.replace('-', '_')}").main(arguments[1:])

@@ -12,7 +12,12 @@ from accelerate.utils import broadcast_object_list
 from hf_semisup.cli.main import plain_errors
 from hf_semisup.cli.train import run_parser, split_options
 from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.experiment.demo.grammar import Grammar
 from hf_semisup.experiment.run import run
+from hf_semisup.options import LENGTH_OPTIONS, RunOptions
+from hf_semisup.training.checkpoints import is_resuming
+
+Study = Callable[[RunOptions, dict[str, Any], Path, str | None], None]
 
 _DEMO_NOTE = (
     "This is the demo. Its corpus is synthetic, made by a toy grammar, so its scores say nothing about real text."
@@ -31,38 +36,46 @@ def _free_folder(name: str, resumes: bool) -> str:
     return str(last)
 
 
-def run_recipe(
-    description: str, defaults: dict[str, Any], write_demo: Callable[[Path], None], demo_defaults: dict[str, Any]
-) -> None:
+def _with_demo_defaults(values: dict[str, Any], demo: dict[str, Any]) -> dict[str, Any]:
+    if {"forward_model", "reverse_model"} & values.keys():
+        return values
+    replaced = {"max_steps", "supervised_steps"} if values.keys() & LENGTH_OPTIONS else set()
+    return {name: value for name, value in demo.items() if name not in replaced} | values
+
+
+def run_recipe(description: str, grammar: Grammar, demo: dict[str, Any], study: Study | None = None) -> None:
+    """`demo` holds the options that suit the grammar's corpus."""
     with plain_errors():
-        values = vars(run_parser(None, description).parse_args())
-        is_demo = not {"data", "train"} & values.keys()
-        name = "demo" if is_demo else "run"
+        parser = run_parser(None, description)
+        if study:
+            parser.add_argument("--study", action="store_true", help="Compare systems, in place of training one.")
+        values = vars(parser.parse_args())
+        is_study, is_demo = values.pop("study", False), not {"data", "train"} & values.keys()
+        name = ("demo" if is_demo else "run") + ("-study" if is_study else "")
         if is_demo:
-            brought = {"forward_model", "reverse_model"} & values.keys()
-            replaced = (
-                {"max_steps", "supervised_steps"}
-                if {"max_steps", "time_budget", "num_train_epochs"} & values.keys()
-                else set()
-            )
-            values = (
-                {} if brought else {key: one for key, one in demo_defaults.items() if key not in replaced}
-            ) | values
-        if not values.get("push_to_hub"):
+            values = _with_demo_defaults(values, demo)
+        if not (values.get("push_to_hub") or is_study):
             values = {"hub_dir": "hub", "hub_model_id": f"local/{name}"} | values
-        options, settings = split_options(defaults | values)
-        resumes = str(settings.get("resume_from_checkpoint")).lower() not in ("none", "false")
-        settings.setdefault("output_dir", _free_folder(name, resumes))
+        options, settings = split_options(
+            dict(zip(("source_lang", "target_lang"), grammar.languages, strict=True)) | values
+        )
+        settings.setdefault("output_dir", _free_folder(name, is_resuming(settings.get("resume_from_checkpoint"))))
         args = SemiSupervisedConfig(**settings)
         [args.output_dir] = broadcast_object_list([args.output_dir])
 
         state = PartialState()
         if is_demo:
-            options.data = str(Path(args.output_dir, "synthetic-corpus"))
+            # A comparison wants its folder to itself.
+            options.data = f"{args.output_dir}-corpus" if is_study else str(Path(args.output_dir, "synthetic-corpus"))
             state.print(_DEMO_NOTE, file=sys.stderr)
             if state.is_main_process:
-                write_demo(Path(options.data))
+                grammar.write_corpus(Path(options.data))
             state.wait_for_everyone()
-        run(options, args, note=_DEMO_NOTE if is_demo else None)
+        note = _DEMO_NOTE if is_demo else None
+        if study and is_study:
+            shared = {key: one for key, one in settings.items() if key not in ("output_dir", "resume_from_checkpoint")}
+            study(options, shared, Path(args.output_dir), note)
+        else:
+            run(options, args, note)
         if is_demo:
             state.print(f"\nFor real text:  accelerate launch {sys.argv[0]} --data DIR", file=sys.stderr)

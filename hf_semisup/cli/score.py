@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from hf_semisup.corpus.lines import read_aligned
-from hf_semisup.evaluation.scores import score, signatures
+from hf_semisup.evaluation.scores import METRIC_NAMES, score, signatures
 
 
 def main(arguments: list[str]) -> None:
@@ -27,10 +27,7 @@ def main(arguments: list[str]) -> None:
     references = list(zip(*files[count:], strict=True))
     if count == 1:
         found = score(files[0], references, args.lang, args.lowercase)
-        lines = (
-            f"{label} {found[key]:.2f}  {found[f'{key}_signature']}"
-            for key, label in (("bleu", "BLEU"), ("chrf", "chrF"))
-        )
+        lines = (f"{label} {found[key]:.2f}  {found[f'{key}_signature']}" for key, label in METRIC_NAMES.items())
         print(json.dumps(found) if args.json else "\n".join(lines))
         return
 

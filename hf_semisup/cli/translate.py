@@ -2,12 +2,14 @@
 
 import argparse
 import json
+import math
 import sys
 from dataclasses import asdict
 
 from hf_semisup.cli.model_options import add_model_options, load_model
 from hf_semisup.corpus.batching import within_budget
 from hf_semisup.corpus.lines import raw_lines, tidy
+from hf_semisup.corpus.parallel import HeldOutSet, read_reference_rows
 from hf_semisup.errors import InputError
 from hf_semisup.options import MAX_K
 
@@ -19,13 +21,17 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         "hf-semisup translate", description="Translate standard input. One line goes out for each line in."
     )
     add_model_options(parser)
-    parser.add_argument("--num_beams", type=int, help="Default: the model's setting, or 4.")
+    parser.add_argument("--num_beams", type=int, help="Default: the model's setting, or 4; 10 with a language model.")
     parser.add_argument("--max_new_tokens", type=int, help="Longest translation. Default: the model's setting.")
     parser.add_argument("--n_best", type=int, help="Write a JSON list of up to this many scored translations a line.")
     parser.add_argument(
         "--rerank", metavar="REVERSE", help="Reorder the beams by how well this model gets the input back."
     )
     parser.add_argument("--rerank_weight", type=float, default=0.5, help="Weight of its score. Default: 0.5.")
+    parser.add_argument("--language_model", metavar="LM", help="Reorder the beams by this causal language model too.")
+    weight = parser.add_mutually_exclusive_group()
+    weight.add_argument("--dev", help="Pairs on which to choose the weight of its score.")
+    weight.add_argument("--language_model_weight", type=float, help="The weight, if you know it.")
     parser.add_argument("--batch_size", type=int, help="Most sentences searched at once. Default: by their length.")
     parser.add_argument("--bf16", action="store_true", help="Compute in bfloat16, which changes a few translations.")
     parser.add_argument("--encoding", default="utf-8", help="Encoding of the input. The output is UTF-8.")
@@ -38,6 +44,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     }.items():
         if (value := getattr(args, name)) is not None and not 1 <= value <= most:
             raise InputError(f"--{name} is {value}. It must be from 1 to {most:,}.")
+    for name in ("rerank_weight", "language_model_weight"):
+        if not math.isfinite(getattr(args, name) or 0):
+            raise InputError(f"--{name} is {getattr(args, name)}. It must be a finite number.")
+    if bool(args.language_model) != (bool(args.dev) or args.language_model_weight is not None):
+        raise InputError("--language_model goes with --dev, to choose its weight, or with --language_model_weight.")
     return args
 
 
@@ -47,25 +58,45 @@ def main(arguments: list[str]) -> None:
 
     import torch
 
+    from hf_semisup.evaluation import reranking
+    from hf_semisup.hardware import best_device
+    from hf_semisup.models.language_model import LanguageModel
     from hf_semisup.search.n_best import Reranker, n_best
     from hf_semisup.search.translation import translate
 
-    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    device = best_device()
     direction.model.to(device)
     reranker = Reranker(load_model(args, reverse_of=direction), args.rerank_weight) if args.rerank else None
     if reranker:
         reranker.reverse.model.to(device)
-    generation = {"num_beams": args.num_beams or max(direction.model.generation_config.num_beams, args.n_best or 1)}
+    language_model = args.language_model and LanguageModel.load(args.language_model, args.trust_remote_code)
+    least_beams = max(args.n_best or 1, reranking.BEAMS if language_model else 1)
+    generation = {"num_beams": args.num_beams or max(direction.model.generation_config.num_beams, least_beams)}
     if args.max_new_tokens:
         generation["max_new_tokens"] = args.max_new_tokens
 
-    def outputs(texts: list[str]) -> list[str]:
-        if not (args.n_best or reranker):
-            return translate(direction, texts, args.batch_size, **generation)
+    def scored(texts: list[str]) -> reranking.Lists:
         lists = n_best(direction, texts, reranker, args.batch_size, **generation)
+        return reranking.with_language_model(lists, language_model) if language_model else lists
+
+    weight = args.language_model_weight or 0.0
+    if args.dev:
+        source, target = languages = direction.source_lang, direction.target_lang
+        if not (source and target):
+            raise InputError(
+                f"{args.model} does not name its languages. With --dev, give --source_lang and --target_lang."
+            )
+        dev = HeldOutSet.from_rows(read_reference_rows(args.dev, languages, args.encoding), languages, args.dev)
+        weight = reranking.choose_weight(scored(dev.inputs(source)), dev.references[target], target)
+        print(f"Best on {args.dev}: --language_model_weight {weight:g}", file=sys.stderr)
+
+    def outputs(texts: list[str]) -> list[str]:
+        if not (args.n_best or reranker or language_model):
+            return translate(direction, texts, args.batch_size, **generation)
+        lists = reranking.reranked(scored(texts), weight)
         if args.n_best:
             return [json.dumps(list(map(asdict, found[: args.n_best])), ensure_ascii=False) for found in lists]
-        return [found[0].text if found else "" for found in lists]
+        return reranking.best_texts(lists)
 
     lines = map(tidy, raw_lines(sys.stdin.buffer, "standard input", args.encoding))
     windows = within_budget(lines, lambda line: len(line) + 1, _CHARACTERS_SORTED_TOGETHER)

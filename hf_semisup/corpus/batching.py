@@ -90,9 +90,10 @@ class EndlessBatches(Generic[Item]):
         seed: str,
         name: str,
         position: Position,
+        strategy: str = "group_by_length",
     ) -> None:
         self._one_pass, self._keeps, self._measure, self._max_tokens = one_pass, keeps, measure, max_tokens
-        self._size, self._seed, self._name = size, seed, name
+        self._size, self._seed, self._name, self._strategy = size, seed, name, strategy
         self.position = position
         self.too_long = position.too_long
         self._batches = self._draw()
@@ -145,7 +146,7 @@ class EndlessBatches(Generic[Item]):
         while True:
             items, lengths, following = self._pool(lines)
             seed = f"{self._seed}/{self.position.epoch}/{self.position.line}"
-            for batch in epoch_batches(np.array(lengths), self._size, "group_by_length", seed)[self.position.batches :]:
+            for batch in epoch_batches(np.array(lengths), self._size, self._strategy, seed)[self.position.batches :]:
                 self.position = replace(self.position, batches=self.position.batches + 1)
                 yield [items[index] for index in batch]
             self.position = following

@@ -3,32 +3,34 @@
 import math
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import regex
 
+from hf_semisup.corpus.batching import within_budget
 from hf_semisup.corpus.pair_store import Pair, PairStore
 from hf_semisup.corpus.parallel import HeldOutSet
 from hf_semisup.errors import InputError
 
 MAX_SENTENCE_CHARACTERS = 2_000
 MAX_LENGTH_RATIO = 4.0
+_CHARACTERS_AT_ONCE = 1 << 20
 
 Item = TypeVar("Item")
 Rules = Mapping[str, Callable[[Item], bool]]
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(rf"[{_UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+", regex.VERSION1)
+WORD = regex.compile(rf"[{_UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+", regex.VERSION1)
 _NOT_WORDING = regex.compile(r"[\p{P}\s]+")
 
 
 def words(text: str) -> list[str]:
     """Runs of letters and digits, in lower case. In scripts written without spaces, each character is a word."""
-    return _WORD.findall(text.casefold())
+    return WORD.findall(text.casefold())
 
 
 def wording(text: str) -> str:
@@ -36,14 +38,27 @@ def wording(text: str) -> str:
     return _NOT_WORDING.sub("", text.casefold()) or text
 
 
-def oov_ratio(text: str, vocabulary: set[str]) -> float:
+def oov_ratio(text: str, vocabulary: Container[str]) -> float:
     """The share of a sentence's words that the vocabulary lacks."""
     found = words(text)
     return sum(word not in vocabulary for word in found) / max(len(found), 1)
 
 
-def vocabulary_of(sentences: Iterable[str]) -> set[str]:
-    return {word for sentence in sentences for word in words(sentence)}
+def vocabulary_of(sentences: Iterable[str]) -> Counter[str]:
+    counts = Counter[str]()
+    for part in within_budget(sentences, len, _CHARACTERS_AT_ONCE):
+        counts.update(words(" ".join(part)))
+    return counts
+
+
+def forms_found(forms: set[str], sentences: Iterable[str]) -> set[str]:
+    """Those of the forms that are words of the sentences, in constant memory."""
+    missing = set(forms)
+    for part in within_budget(sentences, len, _CHARACTERS_AT_ONCE):
+        missing.difference_update(words(" ".join(set(" ".join(part).split()))))
+        if not missing:
+            break
+    return forms - missing
 
 
 def held_out_wordings(sets: Iterable[HeldOutSet]) -> set[str]:
@@ -86,7 +101,9 @@ class Sieve(Generic[Item]):
         return True
 
 
-def sentence_rules(held_out: set[str], vocabulary: set[str], max_oov_ratio: float | None) -> Rules[str]:
+def sentence_rules(
+    held_out: set[str], vocabulary: Container[str] = (), max_oov_ratio: float | None = None
+) -> Rules[str]:
     rules: dict[str, Callable[[str], bool]] = {
         "blank": lambda text: not text,
         "too long": lambda text: len(text) > MAX_SENTENCE_CHARACTERS,
@@ -104,10 +121,22 @@ def pair_rules(held_out: set[str]) -> Rules[Pair]:
     def on_either_side(breaks: Callable[[str], bool]) -> Callable[[Pair], bool]:
         return lambda pair: breaks(pair[0]) or breaks(pair[1])
 
-    return {reason: on_either_side(breaks) for reason, breaks in sentence_rules(held_out, set(), None).items()}
+    return {reason: on_either_side(breaks) for reason, breaks in sentence_rules(held_out).items()}
 
 
-def clean_file_pairs(pairs: Iterable[Pair], held_out: set[str]) -> tuple[PairStore, Tally]:
+class CleanPairs(NamedTuple):
+    """Pairs that have passed `pair_rules`."""
+
+    pairs: PairStore
+    tally: Tally
+
+
+def clean_pairs(pairs: Iterable[Pair], held_out: set[str]) -> CleanPairs:
+    sieve = Sieve(pair_rules(held_out))
+    return CleanPairs(PairStore(filter(sieve.keeps, pairs)), sieve.tally)
+
+
+def clean_file_pairs(pairs: Iterable[Pair], held_out: set[str]) -> CleanPairs:
     """Text that comes straight from files also loses duplicates, untranslated copies and pairs of odd lengths."""
     sieve = Sieve({**pair_rules(held_out), "untranslated copy": lambda pair: pair[0] == pair[1]})
     digests, ratios = bytearray(), array("f")
@@ -121,8 +150,8 @@ def clean_file_pairs(pairs: Iterable[Pair], held_out: set[str]) -> tuple[PairSto
 
     store = PairStore(map(measured, filter(sieve.keeps, pairs)))
     if not store:
-        return store, sieve.tally
+        return CleanPairs(store, sieve.tally)
     firsts = np.sort(np.unique(np.frombuffer(digests, np.uint64), return_index=True)[1])
     kept = firsts[np.abs(np.array(ratios)[firsts] - np.median(ratios)) <= math.log(MAX_LENGTH_RATIO)]
     noise = Counter({"duplicate": len(store) - len(firsts), "length ratio": len(firsts) - len(kept)})
-    return store.select(kept), Tally(len(kept), sieve.tally.dropped + noise)
+    return CleanPairs(store.select(kept), Tally(len(kept), sieve.tally.dropped + noise))

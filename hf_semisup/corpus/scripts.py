@@ -66,9 +66,9 @@ class LanguageCheck:
     other_words: set[str]
 
     @classmethod
-    def of(cls, language: str, sample: list[str], own: set[str], other: set[str]) -> "LanguageCheck":
+    def of(cls, language: str, sample: list[str], own: Iterable[str], other: Iterable[str]) -> "LanguageCheck":
         is_in_usual_script = (_share_in_script(sample, language) or 0) > 0.8  # the corpus may be transliterated
-        return cls(_script(language) if is_in_usual_script else None, own - other, other - own)
+        return cls(_script(language) if is_in_usual_script else None, {*own} - {*other}, {*other} - {*own})
 
     def is_foreign(self, text: str, text_words: set[str]) -> bool:
         if self.script and not self.script.search(text) and LETTER.search(text):

@@ -68,8 +68,11 @@ def _usual_width(rows: list[tuple[int, list[str]]]) -> tuple[int, int]:
     return next(iter(Counter(len(cells) for _, cells in rows if len(cells) > 1).most_common(1)), (0, 0))
 
 
-def _cells(path: Path, encoding: str, is_csv: bool, header: Header, wanted: int) -> Iterator[list[str]]:
-    """The cells of the `wanted` columns that `header` finds or, if no row is a header, of the first that hold text."""
+def _cells(path: Path, encoding: str, is_csv: bool, header: Header, advice: str | None = None) -> Iterator[list[str]]:
+    """The cells of the columns that `header` finds.
+
+    If no row is a header, that is an error with this `advice` or, without any, the two columns that hold text are read.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
     lines = read_raw_lines(path, encoding)
     sample, size = [], 0
@@ -94,7 +97,7 @@ def _cells(path: Path, encoding: str, is_csv: bool, header: Header, wanted: int)
     else:
         separator = max(_SEPARATORS if is_csv else "\t", key=lambda one: _usual_width(layouts[one])[1])
         header_line, width = 0, _usual_width(layouts[separator])[0]
-        columns = _text_columns(layouts[separator], width, wanted, str(path))
+        columns = _text_columns(layouts[separator], width, advice, str(path))
 
     titles = None
     quoted = quoted_tabs or separator != "\t"
@@ -111,7 +114,7 @@ def _cells(path: Path, encoding: str, is_csv: bool, header: Header, wanted: int)
             yield texts
 
 
-def _text_columns(rows: list[tuple[int, list[str]]], width: int, wanted: int, name: str) -> Columns:
+def _text_columns(rows: list[tuple[int, list[str]]], width: int, advice: str | None, name: str) -> Columns:
     if not rows:
         raise InputError(f"{name} holds no text.")
     full = [cells for _, cells in rows if len(cells) == width]
@@ -121,10 +124,10 @@ def _text_columns(rows: list[tuple[int, list[str]]], width: int, wanted: int, na
     has_other_header = bool(full) and (
         sum(map(names_a_language, full[0])) > 1 or "id" in (c.strip().lower() for c in full[0])
     )
-    if wanted != 2 or len(columns) != 2 or 2 * len(full) < len(rows) or has_other_header:
+    if advice or len(columns) != 2 or 2 * len(full) < len(rows) or has_other_header:
         raise InputError(
             f"{name} starts with {' | '.join(rows[0][1])!r:.100}, and no row names the columns to read. "
-            + ("Add a header with the two language codes." if wanted == 2 else 'Name the column "text".')
+            + (advice or "Add a header with the two language codes.")
         )
     return tuple(columns)
 
@@ -134,7 +137,7 @@ def spreadsheet_pairs(path: Path, languages: Pair, encoding: str, is_csv: bool) 
         source, target = find_columns(tuple(cells), languages)
         return None if source is None or target is None else (source, target)
 
-    return ((source, target) for source, target in _cells(path, encoding, is_csv, header, 2))
+    return ((source, target) for source, target in _cells(path, encoding, is_csv, header))
 
 
 def spreadsheet_sentences(path: Path, language: str | None, encoding: str, is_csv: bool) -> Iterator[str]:
@@ -142,4 +145,9 @@ def spreadsheet_sentences(path: Path, language: str | None, encoding: str, is_cs
         column = text_column(cells, language)
         return None if column is None else (column,)
 
-    return (text for [text] in _cells(path, encoding, is_csv, header, 1))
+    return (text for [text] in _cells(path, encoding, is_csv, header, 'Name the column "text".'))
+
+
+def named_cells(path: Path, encoding: str, header: Header, names: tuple[str, ...]) -> Iterator[list[str]]:
+    """The cells of some columns of a CSV or TSV file, whose header `header` knows by these `names`."""
+    return _cells(path, encoding, True, header, f"It needs a header with {' and '.join(names)}.")

@@ -1,6 +1,6 @@
 """What a corpus is like. `inspect` and training both say it."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from hf_semisup.corpus.cleaning import Rules, Sieve, Tally, oov_ratio, words
 from hf_semisup.corpus.monolingual import MonolingualText
@@ -26,7 +26,7 @@ def word_lengths(sides: list[list[str]], languages: Pair) -> list[str]:
     ]
 
 
-def survey(text: MonolingualText, rules: Rules[str], vocabulary: set[str]) -> Tally:
+def survey(text: MonolingualText, rules: Rules[str], vocabulary: Container[str] = ()) -> Tally:
     """Read it through now, so that a fault in it does not wait for the middle of training."""
     sieve, sample, stride = Sieve(rules), [], 1
     for number, line in enumerate(filter(sieve.keeps, text.in_order())):
@@ -34,7 +34,7 @@ def survey(text: MonolingualText, rules: Rules[str], vocabulary: set[str]) -> Ta
             sample.append(line)
             if len(sample) == 2 * SAMPLE:
                 sample, stride = sample[::2], stride * 2
-    if sample:
+    if sample and vocabulary:
         ratios = [oov_ratio(line, vocabulary) for line in sample]
         shares = (f"{limit} in {sum(ratio <= limit for ratio in ratios) / len(ratios):.0%}" for limit in _OOV_LIMITS)
         lengths = spread(len(words(line)) for line in sample)

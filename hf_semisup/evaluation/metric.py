@@ -50,15 +50,16 @@ class Chrf(evaluate.Metric):
     def _info(self) -> evaluate.MetricInfo:
         return _info("Corpus chrF, by sacreBLEU.")
 
-    def _compute(self, predictions: list[str], references: list[Any]) -> dict[str, Any]:
+    def _compute(self, predictions: list[str], references: list[Any], lowercase: bool = False) -> dict[str, Any]:
         """With sacreBLEU's default options."""
-        return {"score": corpus_score(CHRF(), predictions, _nested(references)).score}
+        return {"score": corpus_score(CHRF(lowercase=lowercase), predictions, _nested(references)).score}
 
 
 class Scorer:
     """BLEU and chrF, and one more metric if given. A metric called sacrebleu takes the place of our BLEU."""
 
-    def __init__(self, metric: Any = None) -> None:
+    def __init__(self, metric: Any = None, lowercase: bool = False) -> None:
+        self._lowercase = lowercase
         # Without `keep_in_memory`, two runs collide on a cache file.
         self._modules: dict[Any, Any] = {"bleu": Sacrebleu(keep_in_memory=True), "chrf": Chrf(keep_in_memory=True)}
         if isinstance(metric, str):
@@ -84,7 +85,7 @@ class Scorer:
                 inputs["references"] = [texts[0] for texts in references]
             if "sources" in layouts[0]:
                 inputs["sources"] = sources
-            offered = {"tokenize": tokenizer_for(language), "force": True}
+            offered = {"tokenize": tokenizer_for(language), "force": True, "lowercase": self._lowercase}
             inputs |= {
                 key: value for key, value in offered.items() if key in inspect.signature(module._compute).parameters
             }
@@ -93,4 +94,4 @@ class Scorer:
                 scores[name] = result[main]
             else:
                 scores |= {f"{name}_{key}": value for key, value in result.items() if isinstance(value, int | float)}
-        return scores | signatures(language, references)
+        return scores | signatures(language, references, self._lowercase)

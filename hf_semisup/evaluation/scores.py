@@ -10,6 +10,8 @@ from hf_semisup.languages import base_language
 
 References = Sequence[Sequence[str]]  # for each sentence, its references
 
+METRIC_NAMES = {"bleu": "BLEU", "chrf": "chrF"}
+
 # sacreBLEU's default tokenizer splits on spaces, which these languages do not put between words.
 _TOKENIZERS = {"zh": "zh", "yue": "zh", "ja": "char", "th": "char", "lo": "char", "km": "char", "my": "char"}
 
@@ -48,3 +50,8 @@ def score(hypotheses: Sequence[str], references: References, language: str, lowe
     metrics = metrics_for(language, lowercase)
     scores = {name: corpus_score(metric, hypotheses, references).score for name, metric in metrics.items()}
     return scores | signatures(language, references, lowercase)
+
+
+def scored_sets(scores: dict[str, Any]) -> dict[str, dict[str, dict[str, Any]]]:
+    """The dev and test sets in the `before` or `after` part of a run's results."""
+    return {name: directions for name, directions in scores.items() if isinstance(directions, dict)}

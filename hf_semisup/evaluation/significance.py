@@ -17,6 +17,12 @@ class Standing:
     interval: float  # half the width of the 95% confidence interval
     p_values: dict[str, float]  # against each of the baselines, other than itself
 
+    def __str__(self) -> str:
+        return f"{self.score:.1f} ± {self.interval:.1f}"
+
+    def against(self, name: str, baseline: "Standing") -> str:
+        return f"{self.score - baseline.score:+.1f} (p = {self.p_values[name]:.3f})" if name in self.p_values else ""
+
 
 def standings(
     systems: dict[str, list[str]],

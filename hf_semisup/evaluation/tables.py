@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from hf_semisup.evaluation.scores import METRIC_NAMES, scored_sets
 from hf_semisup.evaluation.significance import RESAMPLES, Standing
 
-METRIC_NAMES = {"bleu": "BLEU", "chrf": "chrF"}
+COVERAGE_TITLE = "Word forms that the parallel text lacks"
 SIGNIFICANCE_NOTE = (
     f"± is a 95% confidence interval, and p comes from a paired bootstrap of {RESAMPLES:,} resamples. "
     "Both cover the choice of sentences, not the choice of seed."
@@ -48,12 +49,7 @@ class Table:
             console.print(Text(note))
 
 
-def scored_sets(scores: dict[str, Any]) -> dict[str, dict[str, dict[str, Any]]]:
-    """The dev and test sets in the `before` or `after` part of a run's results."""
-    return {name: directions for name, directions in scores.items() if isinstance(directions, dict)}
-
-
-def run_table(results: dict[str, Any]) -> Table:
+def _run_table(results: dict[str, Any]) -> Table:
     """One run's scores before and after."""
     before, after, train = results["before"], results["after"], results["train"]
     rows = []
@@ -86,13 +82,37 @@ def run_table(results: dict[str, Any]) -> Table:
     return Table(f"Scores of {results['method']}", ["Set", "Direction", *header], rows, notes)
 
 
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def coverage_table(title: str, label: str, found: dict[str, dict[str, Any]]) -> Table:
+    header = [label, "Unseen in the references", "In the monolingual text", "Produced", "Right", "Precision", "Recall"]
+    rows = [
+        [
+            *(name, f"{one['unseen']:,}", percent(one["in_monolingual"]), f"{one['produced']:,}", f"{one['right']:,}"),
+            *(percent(one["precision"]), percent(one["recall"])),
+        ]
+        for name, one in found.items()
+    ]
+    return Table(title, header, rows)
+
+
+def score_tables(results: dict[str, Any]) -> list[Table]:
+    """One run's scores, and its coverage if the references have any form that the parallel text lacks."""
+    found = {
+        f"{name}, {direction}": one
+        for name, directions in results["coverage"].items()
+        for direction, one in directions.items()
+        if one["unseen"]
+    }
+    return [_run_table(results), *([coverage_table(COVERAGE_TITLE, "Set", found)] if found else [])]
+
+
 def standings_table(title: str, found: dict[str, dict[str, Standing]], baselines: list[str]) -> Table:
     header, rows = ["System"], [[name] for name in found]
     for metric, label in METRIC_NAMES.items():
         header += [label, *(f"against {baseline}" for baseline in baselines)]
         for row, own in zip(rows, (metrics[metric] for metrics in found.values()), strict=True):
-            row.append(f"{own.score:.1f} ± {own.interval:.1f}")
-            for baseline in baselines:
-                gain = own.score - found[baseline][metric].score
-                row.append(f"{gain:+.1f} (p = {own.p_values[baseline]:.3f})" if baseline in own.p_values else "")
+            row += [str(own), *(own.against(baseline, found[baseline][metric]) for baseline in baselines)]
     return Table(title, header, rows)

@@ -2,17 +2,20 @@
 
 import shlex
 import sys
-from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.errors import InputError
 from hf_semisup.experiment.text import RunText
+from hf_semisup.experiment.weighting import with_best_weight
 from hf_semisup.files import make_folder
+from hf_semisup.methods import WEIGHED_ON_DEV
 from hf_semisup.models.pair import TranslationPair
 from hf_semisup.options import NEW_MODEL_OPTIONS, RunOptions
 from hf_semisup.trainer import SemiSupervisedTrainer
 from hf_semisup.training.checkpoints import find_checkpoint
+from hf_semisup.training.publishing import check_destination
 
 
 def _pair(options: RunOptions, args: SemiSupervisedConfig, text: RunText, checkpoint: Path | None) -> TranslationPair:
@@ -36,30 +39,37 @@ def _pair(options: RunOptions, args: SemiSupervisedConfig, text: RunText, checkp
     return TranslationPair.from_scratch(text.parallel, *text.languages, text.tokenizer_text(), args.seed, **size)
 
 
-def trainer_for(options: RunOptions, args: SemiSupervisedConfig) -> SemiSupervisedTrainer:
+def trainer_for(options: RunOptions, text: RunText, args: SemiSupervisedConfig) -> SemiSupervisedTrainer:
     checkpoint = find_checkpoint(Path(args.output_dir), args.resume_from_checkpoint)
-    text = RunText(options)
     make_folder(Path(args.output_dir), "output_dir")
-    trainer = SemiSupervisedTrainer(
+    return SemiSupervisedTrainer(
         model=_pair(options, args, text, checkpoint),
         args=args,
-        train_dataset=text.parallel,
+        train_dataset=text.clean,
         eval_dataset=text.dev,
         test_dataset=text.test,
         synthetic_dataset=text.synthetic,
         target_monolingual=text.monolingual.get("target"),
         source_monolingual=text.monolingual.get("source"),
     )
-    trainer.corpora.tallies["parallel"].dropped += Counter(text.tally.dropped)
-    return trainer
 
 
 def run(options: RunOptions, args: SemiSupervisedConfig, note: str | None = None) -> SemiSupervisedTrainer:
     """Train, and publish if the arguments name a local hub or ask for a push. `note` goes wherever scores do."""
-    trainer = trainer_for(options, args)
-    trainer.note = note
+    text, choice = RunText(options), None
+    if (
+        args.method == WEIGHED_ON_DEV
+        and "target_weight" in args.from_method
+        and text.dev
+        and "target" in text.monolingual
+    ):
+        if args.push_to_hub or args.hub_dir:
+            check_destination(text.languages, args)
+        args, choice = with_best_weight(args, partial(trainer_for, options, text))
+    trainer = trainer_for(options, text, args)
+    trainer.note = " ".join(filter(None, [note, choice])) or None
     trainer.train()
-    published = trainer.push_to_hub() if args.hub_dir else {}
+    published = (trainer.published or trainer.push_to_hub()) if args.hub_dir else {}
     if trainer.is_world_process_zero():
         print(f"\nThe models, results.json and report.html are in {args.output_dir}.", file=sys.stderr)
         for name, commit in published.items():

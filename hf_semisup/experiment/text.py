@@ -40,7 +40,8 @@ class RunText:
         self.held_out = {name: HeldOutSet.from_rows(rows, languages, f"the {name} set") for name, rows in named.items()}
         self.leaks = held_out_wordings(self.held_out.values())
 
-        self.parallel, self.tally = clean_file_pairs(read_pairs(options.train, languages, options.encoding), self.leaks)
+        self.clean = clean_file_pairs(read_pairs(options.train, languages, options.encoding), self.leaks)
+        self.parallel, self.tally = self.clean
         self.tally.require_some(options.train)
         refuse_swapped(self.parallel.sample(500), languages, options.train)
         self.synthetic = None
@@ -60,7 +61,7 @@ class RunText:
     def tokenizer_text(self) -> list[str]:
         """As many monolingual lines on each side as there are pairs. Every method gets the same tokenizer."""
         keeps, count = (
-            Sieve(sentence_rules(self.leaks, set(), None)).keeps,
+            Sieve(sentence_rules(self.leaks)).keeps,
             min(len(self.parallel), _MAX_TOKENIZER_LINES),
         )
         texts = (self.monolingual_text(side).in_order() for side in self.monolingual)

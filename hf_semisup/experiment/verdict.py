@@ -1,27 +1,54 @@
 """The tables and the report of a comparison, from its finished runs."""
 
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from hf_semisup.corpus.cleaning import vocabulary_of
 from hf_semisup.corpus.lines import read_lines
+from hf_semisup.errors import InputError
+from hf_semisup.evaluation.blind_sheet import write_sheet
+from hf_semisup.evaluation.coverage import UnseenForms
 from hf_semisup.evaluation.report import Curves, changed_sentences, write_report
 from hf_semisup.evaluation.scores import signatures
 from hf_semisup.evaluation.significance import standings
-from hf_semisup.evaluation.tables import SIGNIFICANCE_NOTE, Table, standings_table
+from hf_semisup.evaluation.tables import COVERAGE_TITLE, SIGNIFICANCE_NOTE, Table, coverage_table, standings_table
+from hf_semisup.experiment.reranked import NEW, WITH_LM, language_model_for, reranked_systems
 from hf_semisup.experiment.text import RunText
 from hf_semisup.files import read_json, write_json
 from hf_semisup.methods import BASELINE, RIVAL
+from hf_semisup.models.language_model import LanguageModel
 from hf_semisup.training.checkpoints import FORMAT_VERSION, HISTORY_NAME, REPORT_NAME, RESULTS_NAME, TRANSLATIONS_NAME
 
 COMPARISON_NAME = "comparison.json"
 
 
+@dataclass(frozen=True)
+class Extras:
+    """What a verdict can add. None of it changes the runs, so it can be asked for afterwards."""
+
+    language_model: str | None = None
+    blind_sheet: list[str] | None = None  # two systems, or none for the baseline and the best other run
+    summary: Callable[[dict[str, Any]], Table] | None = None  # from the contents of comparison.json
+
+    def check(self, runs: list[str], text: RunText, trust_remote_code: bool) -> None:
+        """Fail now, and not when training is over."""
+        systems = runs + [name + WITH_LM for name in runs if self.language_model]
+        if self.blind_sheet and (len(self.blind_sheet) != 2 or len({*self.blind_sheet} & {*systems}) != 2):
+            raise InputError(f"--blind_sheet takes no name, or two of: {', '.join(map(repr, systems))}.")
+        if self.language_model == NEW and "target" not in text.monolingual:
+            raise InputError("A new language model needs target-language text. Give --target_monolingual.")
+        if self.language_model and self.language_model != NEW:
+            LanguageModel.load(self.language_model, trust_remote_code)
+
+
 def _last_bleu(curves: Curves) -> str:
     """Runs that never beat the start all keep the same weights. This tells them apart."""
-    last = next(entry for entry in reversed(curves.log) if "eval_bleu" in entry)
-    return f"{last['eval_forward_bleu']:.1f}, {last['eval_reverse_bleu']:.1f}"
+    last = next((entry for entry in reversed(curves.log) if "eval_bleu" in entry), None)
+    return f"{last['eval_forward_bleu']:.1f}, {last['eval_reverse_bleu']:.1f}" if last else "-"
 
 
 def _cost_table(results: dict[str, dict[str, Any]], curves: dict[str, Curves], best: str) -> Table:
@@ -43,32 +70,75 @@ def _cost_table(results: dict[str, dict[str, Any]], curves: dict[str, Curves], b
     )
 
 
-def write_verdict(folder: Path, runs: dict[str, Path], text: RunText) -> list[Table]:
+def _blind_sheet(folder: Path, text: RunText, outputs: dict[str, dict[str, list[str]]], names: list[str]) -> Table:
+    """`outputs` are the forward translations, by set and system."""
+    set_name = "test" if "test" in outputs else next(iter(outputs))
+    sources, references = map(text.held_out[set_name].inputs, text.languages)
+    if outputs[set_name][names[0]] == outputs[set_name][names[1]]:
+        return Table("Blind sheet", [], [], [f"There is no blind sheet: {' and '.join(names)} translate alike."])
+    path = write_sheet(folder, sources, references, {name: outputs[set_name][name] for name in names})
+    note = (
+        f"{path.name} has {set_name} sentences from {' and '.join(names)}, in random order. Have a person write "
+        "A, B or tie in its last column, then count them with --tally."
+    )
+    return Table("Blind sheet", [], [], [note])
+
+
+def write_verdict(
+    folder: Path, runs: dict[str, Path], text: RunText, extras: Extras, trust_remote_code: bool
+) -> list[Table]:
     results = {name: read_json(run / RESULTS_NAME) for name, run in runs.items()}
-    dev = next(iter(text.held_out))
-    best = max(runs, key=lambda name: mean(scores["bleu"] for scores in results[name]["after"][dev].values()))
-    baselines = [name for name in (BASELINE, RIVAL) if name in runs]
-    tables, changes = [], {}
-    scores: dict[str, Any] = {}
-    for set_name, held_out in text.held_out.items():
-        for source, target in (text.languages, text.languages[::-1]):
-            direction, references = f"{source}-{target}", held_out.references[target]
-            file_name = f"{set_name}.{direction}.txt"
-            systems = {name: list(read_lines(run / TRANSLATIONS_NAME / file_name)) for name, run in runs.items()}
-            found = standings(systems, baselines, references, target)
-            signed = signatures(target, references)
-            scores.setdefault(set_name, {})[direction] = signed | {
-                "systems": {name: {key: asdict(one) for key, one in row.items()} for name, row in found.items()}
+    dev, lowercase = next(iter(text.held_out)), results[BASELINE]["options"].get("lowercase", False)
+    ranked = sorted(runs, key=lambda name: -mean(scores["bleu"] for scores in results[name]["after"][dev].values()))
+    verdict: dict[str, Any] = {"format_version": FORMAT_VERSION, "best": ranked[0]}
+    verdict["train"] = {name: result["train"] for name, result in results.items()}
+    tables: dict[str, list[Table]] = {name: [] for name in text.held_out}
+    changes, sheets = {}, []
+    for side, (source, target) in (("target", text.languages), ("source", text.languages[::-1])):
+        direction, notes = f"{source}-{target}", []
+        outputs = {
+            set_name: {
+                name: list(read_lines(run / TRANSLATIONS_NAME / f"{set_name}.{direction}.txt"))
+                for name, run in runs.items()
             }
-            table = standings_table(f"{set_name}, {direction}", found, baselines)
-            tables.append(replace(table, notes=[f"BLEU signature: {signed['bleu_signature']}"]))
+            for set_name in text.held_out
+        }
+        if side == "target" and extras.language_model:
+            model = language_model_for(extras.language_model, folder, text, trust_remote_code)
+            verdict["language_model_weights"] = weights = {}
+            for name, weight, found in reranked_systems(runs, outputs, model, text, lowercase, trust_remote_code):
+                weights[name] = weight
+                for set_name, translations in found.items():
+                    outputs[set_name][name] = translations
+            chosen = "; ".join(f"{name}: {weight:g}" for name, weight in weights.items())
+            notes.append(f"The language model's weights, chosen on {dev}: {chosen}.")
+        if side == "target" and extras.blind_sheet is not None:
+            usual = [BASELINE, next(name for name in ranked if name != BASELINE)]
+            sheets.append(_blind_sheet(folder, text, outputs, extras.blind_sheet or usual))
+        seen = vocabulary_of(pair[side == "target"] for pair in text.parallel)
+        monolingual = text.monolingual_text(side) if side in text.monolingual else None
+        for set_name, unseen in UnseenForms.of_sets(text.held_out, target, seen, monolingual).items():
+            title, systems = f"{set_name}, {direction}", outputs[set_name]
+            references = text.held_out[set_name].references[target]
+            baselines = [name for name in (BASELINE, RIVAL, BASELINE + WITH_LM) if name in systems]
+            standing = standings(systems, baselines, references, target, lowercase)
+            signed = signatures(target, references, lowercase)
+            coverage = {name: unseen.coverage(translations) for name, translations in systems.items()}
+            verdict.setdefault(set_name, {})[direction] = signed | {
+                "systems": {name: {key: asdict(one) for key, one in row.items()} for name, row in standing.items()},
+                "coverage": coverage,
+            }
+            table = standings_table(title, standing, baselines)
+            tables[set_name].append(replace(table, notes=[f"BLEU signature: {signed['bleu_signature']}", *notes]))
+            if coverage[BASELINE]["unseen"]:
+                tables[set_name].append(coverage_table(f"{title}: {COVERAGE_TITLE.lower()}", "System", coverage))
             if set_name == dev:
-                changes[f"{dev}, {direction}: from {BASELINE} to {best}"] = changed_sentences(
-                    held_out.inputs(source), references, systems[BASELINE], systems[best]
+                changes[f"{title}: from {BASELINE} to {ranked[0]}"] = changed_sentences(
+                    text.held_out[dev].inputs(source), references, systems[BASELINE], systems[ranked[0]]
                 )
     curves = {name: Curves(**read_json(run / HISTORY_NAME)) for name, run in runs.items()}
-    tables.append(_cost_table(results, curves, best))
-    write_report(folder / REPORT_NAME, f"Comparison: {' and '.join(text.languages)}", tables, curves, changes)
-    train = {name: result["train"] for name, result in results.items()}
-    write_json(folder / COMPARISON_NAME, {"format_version": FORMAT_VERSION, "best": best, "train": train} | scores)
-    return tables
+    shown = [*chain(*tables.values()), _cost_table(results, curves, ranked[0])]
+    shown += [*([extras.summary(verdict)] if extras.summary else []), *sheets]
+    write_report(folder / REPORT_NAME, f"Comparison: {' and '.join(text.languages)}", shown, curves, changes)
+    write_json(folder / COMPARISON_NAME, verdict)
+    return shown

@@ -5,6 +5,7 @@ from typing import Any
 
 from huggingface_hub import ModelCardData
 
+from hf_semisup.evaluation.scores import METRIC_NAMES, scored_sets
 from hf_semisup.languages import base_language
 
 _METHOD_OPTIONS = (
@@ -54,9 +55,8 @@ def model_card(source_lang: str, target_lang: str, prefix: str, results: dict[st
         scores: list[list[object]] = [
             [name, moment, label, f"{found[direction][metric]:.1f}", found[direction][f"{metric}_signature"]]
             for moment in ("before", "after")
-            for name, found in results[moment].items()
-            if isinstance(found, dict)
-            for metric, label in (("bleu", "BLEU"), ("chrf", "chrF"))
+            for name, found in scored_sets(results[moment]).items()
+            for metric, label in METRIC_NAMES.items()
         ]
         parts += ["## Scores", _table(["Set", "When", "Metric", "Score", "Signature"], scores) if scores else "None."]
         if note := results["note"]:

@@ -53,18 +53,23 @@ def _language_code(codes: list[str], language: str) -> str:
     raise InputError(f"The tokenizer has no language {language!r}. Its nearest codes are: {', '.join(nearest)}.")
 
 
+def settings_in(model: PreTrainedModel) -> dict[str, str]:
+    """What we keep in the model's config."""
+    return getattr(model.config, _SETTINGS_KEY, {})
+
+
 @contextmanager
-def loading(name: str | Path) -> Iterator[None]:
+def loading(name: str | Path, kind: str = "a translation model") -> Iterator[None]:
     """Say why a model cannot be loaded."""
     if Path(name, "forward", "config.json").exists():
         raise InputError(f"{name} holds two models. Name one: {Path(name, 'forward')} or {Path(name, 'reverse')}.")
     if not Path(name).is_dir() and (str(name).count("/") > 1 or str(name).startswith((".", "/"))):
-        raise InputError(f"Cannot load a translation model from {name}: there is no such folder.")
+        raise InputError(f"Cannot load {kind} from {name}: there is no such folder.")
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
         reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"Cannot load a translation model from {name}: {reason}") from error
+        raise InputError(f"Cannot load {kind} from {name}: {reason}") from error
 
 
 class Direction:
@@ -78,7 +83,7 @@ class Direction:
         target_lang: str | None = None,
         prefix: str | None = None,
     ) -> None:
-        saved = getattr(model.config, _SETTINGS_KEY, {})
+        saved = settings_in(model)
         self.model = model
         self.tokenizer = tokenizer
         self.source_lang: str = source_lang or saved.get("source_lang", "")
@@ -139,8 +144,7 @@ class Direction:
 
     @property
     def saved_settings(self) -> dict[str, str]:
-        """What we keep in the model's config."""
-        return getattr(self.model.config, _SETTINGS_KEY)
+        return settings_in(self.model)
 
     def mirrored(self, prefix: str | None) -> "Direction | None":
         """The opposite direction on the same weights, if a language token or prefix can tell the two apart."""
@@ -157,6 +161,10 @@ class Direction:
     @property
     def name(self) -> str:
         return f"{self.source_lang}-{self.target_lang}"
+
+    def length_limit(self, settings: GenerationConfig) -> int:
+        """The most new tokens that these settings and the model's positions allow."""
+        return min(settings.max_new_tokens or settings.max_length - 1, self.max_tokens)
 
     def encode_sources(self, texts: list[str]) -> list[Tokens]:
         return self._encode([self.prefix + text for text in texts], "text", self._source_frame)

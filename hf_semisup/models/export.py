@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from hf_semisup.errors import InputError
-from hf_semisup.files import read_json, staged_folder, write_json
+from hf_semisup.files import require_empty, staged_folder, write_json
 from hf_semisup.models.direction import Direction
 
 SETTINGS_NAME = "translation_settings.json"
@@ -30,7 +30,7 @@ def _decoding_settings(direction: Direction) -> dict[str, Any]:
             "repetition_penalty": settings.repetition_penalty or 1.0,
             "no_repeat_ngram_size": settings.no_repeat_ngram_size or 0,
             "suppress_sequences": [name(tokens) for tokens in banned],
-            "max_decoding_length": min(settings.max_new_tokens or settings.max_length - 1, direction.max_tokens),
+            "max_decoding_length": direction.length_limit(settings),
             "min_decoding_length": 0,
             "max_input_length": 0,  # or long inputs are cut without a word
         },
@@ -45,6 +45,8 @@ def _converter(direction: Direction, folder: str) -> Any:
         raise InputError("Exporting needs CTranslate2: pip install 'hf_semisup[ctranslate2]'.") from error
 
     config = direction.model.config
+    if config.model_type == "rnnsearch":
+        raise InputError("CTranslate2 runs no recurrent models, so RNNsearch cannot be exported.")
     if not getattr(config, "share_encoder_decoder_embeddings", True):
         raise InputError("A Marian model with separate vocabularies cannot be exported.")
 
@@ -73,27 +75,13 @@ def _converter(direction: Direction, folder: str) -> Any:
 
 def export(direction: Direction, output: Path, quantization: str | None = None) -> None:
     """Write the model, its tokenizer, and the settings that make it decode as we do."""
-    if output.exists() and (output.is_file() or any(output.iterdir())):
-        raise InputError(f"{output} exists and is not empty. Choose another folder.")
+    require_empty(output)
     with TemporaryDirectory() as plain, staged_folder(output) as staged:
-        direction.save(Path(plain))
+        if direction.model.config.model_type not in _NORMALISATION:  # the stock converter reads a folder
+            direction.save(Path(plain))
         try:
             _converter(direction, plain).convert(str(staged), quantization=quantization, force=True)
         except ValueError as error:
             raise InputError(f"CTranslate2 cannot convert this model: {error}") from error
         direction.tokenizer.save_pretrained(staged / "tokenizer")
         write_json(staged / SETTINGS_NAME, _decoding_settings(direction))
-
-
-def translate_exported(folder: Path, texts: list[str]) -> list[str]:
-    import ctranslate2
-    from transformers import AutoTokenizer
-
-    settings, tokenizer = read_json(folder / SETTINGS_NAME), AutoTokenizer.from_pretrained(folder / "tokenizer")
-    sources = [tokenizer.convert_ids_to_tokens(tokenizer.encode(settings["input_prefix"] + text)) for text in texts]
-    found = ctranslate2.Translator(str(folder)).translate_batch(
-        sources, target_prefix=[settings["target_prefix"]] * len(sources), **settings["options"]
-    )
-    return [
-        tokenizer.decode(tokenizer.convert_tokens_to_ids(one.hypotheses[0]), skip_special_tokens=True) for one in found
-    ]

@@ -1,18 +1,32 @@
-"""New Marian models, sized for the data and the hardware."""
+"""New models, sized for the data and the hardware."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 import torch
-from transformers import GenerationConfig, MarianConfig, MarianMTModel, PreTrainedTokenizerBase
+from torch import Tensor
+from transformers import (
+    AutoModelForSeq2SeqLM,
+    GenerationConfig,
+    MarianConfig,
+    MarianMTModel,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from hf_semisup.errors import InputError
+from hf_semisup.models.direction import Tokens
+from hf_semisup.models.rnnsearch.configuration import RNNSearchConfig
 from hf_semisup.models.sharing import share_embeddings, twin
 from hf_semisup.models.tokenizer import RESERVED_TOKENS
-from hf_semisup.options import SHARING
+from hf_semisup.models.word_vectors import word_vectors
+from hf_semisup.options import ARCHITECTURES, SHARING
 
 MAX_POSITIONS = 512
 _MAX_OUTPUT_TOKENS = 256
 _HEAD_WIDTH = 64
+_EMBEDDING_LENGTH = 1.6
 
 
 @dataclass(frozen=True)
@@ -35,26 +49,21 @@ class ModelSize:
 
     @classmethod
     def for_data(cls, pairs: int, has_gpu: bool) -> "ModelSize":
+        vocabulary = min(max(round(64 * pairs**0.5, -2), 2_000), 32_000 if has_gpu else 12_000)
+        dropout = min(max(round(14 * pairs**-0.5, 2), 0.1), 0.2)
         if pairs < 3_000:
-            return cls(128, 2, 2, 2_000, 0.2)
-        if pairs < 100_000:
-            return cls(256, 4, 3, 6_000, 0.2) if has_gpu else cls(192, 3, 2, 6_000, 0.15)
-        if not has_gpu:
-            return cls(256, 4, 2, 8_000, 0.1)
-        return cls(512, 6, 3, 16_000, 0.2) if pairs < 1_000_000 else cls(512, 6, 6, 32_000, 0.1)
+            shape = 128, 2, 2
+        elif not has_gpu:
+            shape = (192, 3, 2) if pairs < 100_000 else (256, 4, 2)
+        else:
+            shape = (256, 4, 3) if pairs < 100_000 else (512, 6, 3) if pairs < 1_000_000 else (512, 6, 6)
+        return cls(*shape, int(vocabulary), 0.2 if has_gpu and pairs < 1_000_000 else dropout)
 
 
-def _new_marian(tokenizer: PreTrainedTokenizerBase, size: ModelSize, target_tokens: list[int]) -> MarianMTModel:
+def _marian(size: ModelSize, **tokens: Any) -> PreTrainedModel:
     heads = max(size.width // _HEAD_WIDTH, 1)
     feed_forward = size.width * 4 if size.width > 192 else -(-size.width * 8 // 3 // 32) * 32
-    tokens = {
-        "pad_token_id": tokenizer.pad_token_id,
-        "eos_token_id": tokenizer.eos_token_id,
-        "decoder_start_token_id": tokenizer.eos_token_id,
-        "forced_eos_token_id": None,
-    }
     config = MarianConfig(
-        vocab_size=len(tokenizer),
         d_model=size.width,
         encoder_layers=size.encoder_layers,
         decoder_layers=size.decoder_layers,
@@ -66,41 +75,68 @@ def _new_marian(tokenizer: PreTrainedTokenizerBase, size: ModelSize, target_toke
         dropout=size.dropout,
         activation_function="relu",
         scale_embedding=True,  # or the positions drown the tokens
+        forced_eos_token_id=None,
         **tokens,
     )
     model = MarianMTModel(config)
-    # Small embeddings, or the tied output layer starts by predicting its own input.
-    model.get_input_embeddings().weight.data.normal_(std=0.35 * size.width**-0.5)
     for name, module in model.named_modules():
         if name.endswith(("q_proj", "k_proj", "v_proj", "fc1")):
             module.weight.data.normal_(std=0.7 * size.width**-0.5)
-    # The output bias is fixed at the tokens' frequencies, which the first steps would otherwise spend time on.
-    counts = torch.bincount(torch.tensor(target_tokens), minlength=len(tokenizer)).add(1).log()
-    model.final_logits_bias[0] = counts - counts.mean()
-    model.generation_config = GenerationConfig(
-        max_length=_MAX_OUTPUT_TOKENS, suppress_tokens=[tokenizer.unk_token_id, tokenizer.pad_token_id], **tokens
-    )
     return model
 
 
-def new_marians(
-    tokenizer: PreTrainedTokenizerBase,
-    size: ModelSize,
-    source_tokens: list[int],
-    target_tokens: list[int],
-    sharing: str,
-) -> tuple[MarianMTModel, MarianMTModel]:
-    """A forward and a reverse model. The token lists are samples of each language's text."""
-    if sharing not in SHARING:
-        raise InputError(f"sharing is {sharing!r}. Choose from {', '.join(SHARING)}.")
-    if sharing == "all":
-        forward = _new_marian(tokenizer, size, source_tokens + target_tokens)
-        reverse = twin(forward)
-        # The start token tells the directions apart, so users need no prefix. No text has <unk>, so it is free.
-        for settings in (reverse.config, reverse.generation_config):
-            settings.decoder_start_token_id = tokenizer.unk_token_id
+def _rnnsearch(size: ModelSize, **tokens: Any) -> PreTrainedModel:
+    config = RNNSearchConfig(
+        hidden_size=size.width, dropout=size.dropout, initializer_range=0.7 * size.width**-0.5, **tokens
+    )
+    return AutoModelForSeq2SeqLM.from_config(config)
+
+
+_BUILDERS = {"marian": _marian, "rnnsearch": _rnnsearch}
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a pair of new models is built from, but for the text."""
+
+    architecture: str
+    sharing: str
+    size: ModelSize
+
+    @classmethod
+    def of(cls, pairs: int, architecture: str, sharing: str, size: dict[str, Any]) -> "Blueprint":
+        for name, value, choices in (("architecture", architecture, ARCHITECTURES), ("sharing", sharing, SHARING)):
+            if value not in choices:
+                raise InputError(f"{name} is {value!r}. Choose from {', '.join(choices)}.")
+        if architecture == "rnnsearch" and {size.get("encoder_layers", 1), size.get("decoder_layers", 1)} != {1}:
+            raise InputError("RNNsearch has one encoder layer and one decoder layer. Set its size with width.")
+        return cls(architecture, sharing, replace(ModelSize.for_data(pairs, torch.cuda.is_available()), **size))
+
+    def _model(self, tokenizer: PreTrainedTokenizerBase, vectors: Tensor) -> PreTrainedModel:
+        end, padding = tokenizer.eos_token_id, tokenizer.pad_token_id
+        tokens = {"pad_token_id": padding, "eos_token_id": end, "decoder_start_token_id": end}
+        model = _BUILDERS[self.architecture](self.size, vocab_size=len(tokenizer), **tokens)
+        model.get_input_embeddings().weight.data.copy_(vectors * _EMBEDDING_LENGTH)
+        model.generation_config = GenerationConfig(
+            max_length=_MAX_OUTPUT_TOKENS, suppress_tokens=[tokenizer.unk_token_id, padding], **tokens
+        )
+        return model
+
+    def build(
+        self, tokenizer: PreTrainedTokenizerBase, pairs: list[tuple[Tokens, Tokens]], others: list[Tokens]
+    ) -> tuple[PreTrainedModel, PreTrainedModel]:
+        """A forward and a reverse model. `others` are sentences of either language."""
+        vectors = word_vectors(pairs, others, len(tokenizer), self.size.width)
+        forward = self._model(tokenizer, vectors)
+        reverse = twin(forward) if self.sharing == "all" else self._model(tokenizer, vectors)
+        if self.sharing == "all":
+            # The start token tells the directions apart, so users need no prefix. No text has <unk>, so it is free.
+            for settings in (reverse.config, reverse.generation_config):
+                settings.decoder_start_token_id = tokenizer.unk_token_id
+        if self.sharing == "embeddings":
+            share_embeddings(forward, reverse)
+        for model, outputs in zip((reverse, forward), zip(*pairs, strict=True), strict=True):
+            # The output bias is fixed at the tokens' frequencies, which the first steps would otherwise spend time on.
+            counts = torch.bincount(torch.tensor(list(chain(*outputs))), minlength=len(tokenizer)).add(1).log()
+            model.final_logits_bias = (counts - counts.mean())[None]
         return forward, reverse
-    reverse, forward = (_new_marian(tokenizer, size, tokens) for tokens in (source_tokens, target_tokens))
-    if sharing == "embeddings":
-        share_embeddings(forward, reverse)
-    return forward, reverse

@@ -1,7 +1,6 @@
 """The forward and the reverse model as one module."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,10 @@ from hf_semisup.corpus.pair_store import PairStore
 from hf_semisup.corpus.parallel import Row, pairs_of
 from hf_semisup.errors import InputError
 from hf_semisup.files import staged_folder
-from hf_semisup.models.direction import Direction
+from hf_semisup.models.direction import Direction, Tokens, settings_in
 from hf_semisup.models.lora import ADAPTERS_NAME, has_adapters, load_adapters, save_adapters
-from hf_semisup.models.new import MAX_POSITIONS, ModelSize, new_marians
-from hf_semisup.models.sharing import rejoined, sharing_of
+from hf_semisup.models.new import MAX_POSITIONS, Blueprint
+from hf_semisup.models.sharing import has_same_files, rejoined, sharing_of
 from hf_semisup.models.tokenizer import train_tokenizer
 from hf_semisup.versions import enable_checkpointing
 
@@ -85,26 +84,31 @@ class TranslationPair(PreTrainedModel):
         target_lang: str,
         extra_text: Iterable[str] = (),
         seed: int = 42,
-        sharing: str = "none",
+        sharing: str = "all",
+        architecture: str = "marian",
         **size: Any,
     ) -> "TranslationPair":
-        """Train a tokenizer on the pairs and `extra_text`, and build two Marian models around it.
+        """Build two models, with a tokenizer and starting embeddings learnt from the pairs and `extra_text`.
 
         They share `none` of their weights, their `embeddings`, or `all`.
         `size` overrides fields of the `ModelSize` chosen for this data and hardware.
         """
-        pairs = PairStore(pairs_of(parallel, (source_lang, target_lang), "the parallel text"))
-        if not pairs:
+        languages = source_lang, target_lang
+        if not isinstance(parallel, PairStore):
+            parallel = PairStore(pairs_of(parallel, languages, "the parallel text"))
+        if not parallel:
             raise InputError("The parallel text is empty.")
-        chosen = replace(ModelSize.for_data(len(pairs), torch.cuda.is_available()), **size)
-        sample = pairs.sample(_MAX_TOKENIZER_PAIRS)
-        tokenizer = train_tokenizer(chain(*sample, extra_text), chosen.vocabulary_size, MAX_POSITIONS)
+        blueprint = Blueprint.of(len(parallel), architecture, sharing, size)
+        sample, others = parallel.sample(_MAX_TOKENIZER_PAIRS), list(extra_text)
+        tokenizer = train_tokenizer(chain(*sample, others), blueprint.size.vocabulary_size, MAX_POSITIONS)
+
+        def encoded(texts: Iterable[str]) -> list[Tokens]:
+            return [one.ids[:MAX_POSITIONS] for one in tokenizer.backend_tokenizer.encode_batch_fast(list(texts))]
+
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            tokens = [
-                list(chain(*tokenizer(list(side), verbose=False)["input_ids"])) for side in zip(*sample, strict=True)
-            ]
-            forward, reverse = new_marians(tokenizer, chosen, tokens[0], tokens[1], sharing)
+            sources, targets = map(encoded, zip(*sample, strict=True))
+            forward, reverse = blueprint.build(tokenizer, list(zip(sources, targets, strict=True)), encoded(others))
         return cls(
             Direction(forward, tokenizer, source_lang, target_lang),
             Direction(reverse, tokenizer, target_lang, source_lang),
@@ -120,9 +124,10 @@ class TranslationPair(PreTrainedModel):
 
     def save_pretrained(self, folder: str | Path, **_: Any) -> None:
         """Two plain model folders, `forward` and `reverse`."""
+        is_alike = has_same_files(self.forward_model, self.reverse_model)
         for role, direction in self.directions.items():
             with staged_folder(Path(folder, role)) as staged:
-                direction.save(staged, Path(folder, "forward") if (role, self.sharing) == ("reverse", "all") else None)
+                direction.save(staged, Path(folder, "forward") if is_alike and role == "reverse" else None)
 
     def save_weights(self, folder: str | Path) -> None:
         """What training changes: the LoRA adapters if there are any, or else both models."""
@@ -139,13 +144,16 @@ class TranslationPair(PreTrainedModel):
             load_adapters(self, Path(folder))
             return
         for role, direction in self.directions.items():
-            saved = type(direction.model).from_pretrained(Path(folder, role), dtype=direction.model.dtype).state_dict()
-            if any(
-                name not in saved or saved[name].shape != one.shape
-                for name, one in direction.model.state_dict().items()
-            ):
-                raise InputError(f"{folder} holds models of another shape. Resume with the same ones.")
-            direction.model.load_state_dict(saved)
+            saved = type(direction.model).from_pretrained(Path(folder, role), dtype=direction.model.dtype)
+            shapes = [
+                {name: one.shape for name, one in model.state_dict().items()} for model in (saved, direction.model)
+            ]
+            if shapes[0] != shapes[1] or settings_in(saved).get("sharing") != self.sharing:
+                raise InputError(
+                    f"{folder} holds models of another shape or sharing. Resume with the same ones, which "
+                    "TranslationPair.from_pretrained loads from it."
+                )
+            direction.model.load_state_dict(saved.state_dict())
 
     def activation_checkpointing_enable(self, **settings: Any) -> None:
         for direction in self.directions.values():

@@ -13,6 +13,7 @@ def twin(model: PreTrainedModel) -> PreTrainedModel:
     """The same layers and weights under another config, which holds a direction's languages and decoding."""
     other = copy.copy(model)
     other.config, other.generation_config = copy.deepcopy(model.config), copy.deepcopy(model.generation_config)
+    other._buffers = dict(model._buffers)  # so that a direction can have its own output bias
     return other
 
 
@@ -20,6 +21,11 @@ def sharing_of(first: PreTrainedModel, second: PreTrainedModel) -> str:
     if first.get_encoder() is second.get_encoder():
         return "all"
     return "embeddings" if first.get_input_embeddings().weight is second.get_input_embeddings().weight else "none"
+
+
+def has_same_files(first: PreTrainedModel, second: PreTrainedModel) -> bool:
+    buffers = zip(first.buffers(recurse=False), second.buffers(recurse=False), strict=False)
+    return sharing_of(first, second) == "all" and all(torch.equal(*both) for both in buffers)
 
 
 def share_embeddings(first: PreTrainedModel, second: PreTrainedModel) -> None:
@@ -35,10 +41,14 @@ def rejoined(first: PreTrainedModel, second: PreTrainedModel, sharing: str) -> P
         if torch.equal(first.get_input_embeddings().weight, second.get_input_embeddings().weight):
             share_embeddings(first, second)
     elif sharing == "all":
-        ours, theirs = first.state_dict(), second.state_dict()
+        ours, theirs = dict(first.named_parameters()), dict(second.named_parameters())
         if ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours):
             other = twin(first)
-            other.config, other.generation_config = second.config, second.generation_config
+            other.config, other.generation_config, other._buffers = (
+                second.config,
+                second.generation_config,
+                second._buffers,
+            )
             return other
     return second
 

@@ -49,7 +49,7 @@ class BeamDecoder:
 
     def __init__(self, decoder: nn.Module, encoded: Tensor, mask: Tensor) -> None:
         self._decoder, self._encoded = decoder, encoded
-        self._cache_argument = cache_argument(decoder)
+        self._cache_argument = cache_argument(decoder.forward)
         self._source_bias = as_bias(mask.bool())[:, None, None]
         self._past, self._source = (
             Cache(layer_class_to_replicate=_PastLayer),

@@ -44,11 +44,6 @@ def settings_of(direction: Direction, **overrides: Any) -> GenerationConfig:
     return settings
 
 
-def length_limit(direction: Direction, settings: GenerationConfig) -> int:
-    """The most new tokens that these settings and the model's positions allow."""
-    return min(settings.max_new_tokens or settings.max_length - 1, direction.max_tokens)
-
-
 @contextmanager
 def _only(direction: Direction, settings: GenerationConfig, limits: list[int]) -> Iterator[None]:
     """Lend the model these settings. Passed as an argument, every None in them would be filled in from its own."""

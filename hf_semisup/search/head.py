@@ -16,6 +16,7 @@ from hf_semisup.search.kernels import compute_dtype, fixed_linear
 _CPU_LOGITS = (1 << 21, 1 << 24)
 _GPU_LOGITS = (1 << 27, 1 << 28)
 _MIN_ROWS = 128
+_FLATTENING = 0.75
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,23 @@ class Head:
         for block, into in zip(hidden.split(self._rows[0]), out.split(self._rows[0]), strict=True):
             torch.log_softmax(self._project(block).to(self.dtype), -1, out=into)
         return out
+
+    def sampled(self, labels: Tensor, others: int) -> tuple["Head", Tensor]:
+        """A head over the labels and at least `others` tokens more, and the labels' places in it.
+
+        Tokens are drawn by their bias, which in new models is their frequency. Each stands for those that were not
+        drawn, so that the softmax's sum is right on average. Priority sampling gives few shapes for oneDNN to compile.
+        """
+        size = -(-(len(labels.unique()) + others) // _MIN_ROWS) * _MIN_ROWS
+        if size >= len(self.weight):
+            return self, labels
+        bias = self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias
+        appeal = (bias * _FLATTENING).index_fill(0, labels, torch.inf)
+        priorities, drawn = (appeal + torch.empty_like(appeal).exponential_()).topk(size + 1)
+        kept = drawn[:-1].sort().values
+        log_chances = (appeal[kept] - priorities[-1]).clamp(max=0)
+        smaller = Head(self.weight.index_select(0, kept), bias[kept] - log_chances, self.scale)
+        return smaller, torch.searchsorted(kept, labels)
 
     def token_log_probs(self, hidden: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         """log P(label) for each row. Its gradient is that of the label-smoothed score."""

@@ -1,10 +1,12 @@
 """The latents of monolingual sentences: the top k translations of each, as text."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.search.generation import search, settings_of
+from hf_semisup.search.scoring import fixed_log_probs
 
 _SAMPLED_FROM_TOP = 10
 
@@ -16,9 +18,14 @@ class Candidate:
     # What the live search found, which saves scoring it again if its text gives the same tokens.
     tokens: Tokens | None = None
     log_prob: float | None = None
+    source: Tokens | None = None  # the input that proposed it, if that was not the sentence itself
 
 
 class LatentSource(Protocol):
+    @property
+    def translator(self) -> Direction:
+        """The model that searches."""
+
     def candidates(self, sentences: list[str], sources: list[Tokens]) -> list[list[Candidate]]:
         """Up to k for each sentence, best first. `sources` are the sentences in the translator's tokens."""
 
@@ -44,3 +51,44 @@ class LiveSearch:
             [Candidate(next(texts), one.tokens[-1] in translator.end_tokens, one.tokens, one.log_prob) for one in row]
             for row in found
         ]
+
+
+@dataclass(frozen=True)
+class TwoPaths:
+    """A sentence and its backed-off form both propose latents. The k with the best score per token are kept."""
+
+    inner: LatentSource
+    backed_off: Callable[[str], str]
+    k: int
+    slice_tokens: int
+
+    @property
+    def translator(self) -> Direction:
+        return self.inner.translator
+
+    def candidates(self, sentences: list[str], sources: list[Tokens]) -> list[list[Candidate]]:
+        translator = self.translator
+        texts = list(map(self.backed_off, sentences))
+        others = {
+            index: tokens
+            for index, tokens in enumerate(translator.encode_sources(texts))
+            if tokens != sources[index] and len(tokens) <= translator.max_tokens
+        }
+        found = self.inner.candidates(sentences + [texts[index] for index in others], [*sources, *others.values()])
+        proposals = [
+            (index, replace(candidate, source=source))
+            for (index, tokens), second in zip(others.items(), found[len(sentences) :], strict=True)
+            for source, candidates in ((sources[index], found[index]), (tokens, second))
+            for candidate in candidates
+        ]
+        written = [
+            row[: translator.max_tokens] for row in translator.encode_targets([one.text for _, one in proposals])
+        ]
+        examples = [(one.source or [], target) for (_, one), target in zip(proposals, written, strict=True)]
+        scores = fixed_log_probs(translator, examples, self.slice_tokens).tolist()
+        ranks = [(one.ended, score / len(row)) for (_, one), score, row in zip(proposals, scores, written, strict=True)]
+        best: dict[int, dict[str, Candidate]] = {index: {} for index in others}
+        for place in sorted(range(len(proposals)), key=ranks.__getitem__, reverse=True):
+            index, candidate = proposals[place]
+            best[index].setdefault(candidate.text, candidate)
+        return [list(best[n].values())[: self.k] if n in best else found[n] for n in range(len(sentences))]

@@ -1,15 +1,13 @@
 """Lists of translations with their scores, reranked by the reverse model if there is one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 from hf_semisup.errors import InputError
 from hf_semisup.models.direction import Direction
-from hf_semisup.search.generation import length_limit, search, settings_of
+from hf_semisup.search.generation import search, settings_of
 from hf_semisup.search.scoring import fixed_log_probs
-
-_SLICE_TOKENS = 3_072
 
 
 @dataclass(frozen=True)
@@ -17,7 +15,9 @@ class Scored:
     text: str
     score: float  # what the list is sorted by
     log_prob: float  # log P(text | input), summed over tokens
-    reverse_log_prob: float | None  # log P(input | text)
+    tokens: int
+    reverse_log_prob: float | None = None  # log P(input | text)
+    language_model_log_prob: float | None = None  # log P(text)
 
 
 @dataclass(frozen=True)
@@ -44,25 +44,25 @@ def n_best(
             raise InputError(
                 f"The line {text!r:.40}... has over {most} tokens. Split it, or translate it without a list."
             )
-    found = search(direction, sources, [length_limit(direction, settings)] * len(sources), settings, batch_size)
+    found = search(direction, sources, [direction.length_limit(settings)] * len(sources), settings, batch_size)
     owners = [index for index, beams in enumerate(found) for _ in beams]
-    beams = [beam.tokens for beams in found for beam in beams]
-    outputs = direction.decode(beams)
-    there = fixed_log_probs(
-        direction, [(sources[n], beam) for n, beam in zip(owners, beams, strict=True)], _SLICE_TOKENS
-    )
+    beams = [beam for beams in found for beam in beams]
+    outputs = direction.decode([beam.tokens for beam in beams])
+    unscored = [(sources[n], beam.tokens) for n, beam in zip(owners, beams, strict=True) if beam.log_prob is None]
+    rescored = iter(fixed_log_probs(direction, unscored).tolist())
+    there = [next(rescored) if beam.log_prob is None else beam.log_prob for beam in beams]
     scored = [
-        Scored(text, value / len(beam), value, None)
-        for text, beam, value in zip(outputs, beams, there.tolist(), strict=True)
+        Scored(text, value / len(beam.tokens), value, len(beam.tokens))
+        for text, beam, value in zip(outputs, beams, there, strict=True)
     ]
     if reranker:
         reverse, wanted = reranker.reverse, reranker.reverse.encode_targets(inputs)
         examples = [
             (one[:most], wanted[n][:most]) for one, n in zip(reverse.encode_sources(outputs), owners, strict=True)
         ]
-        back = fixed_log_probs(reverse, examples, _SLICE_TOKENS).tolist()
+        back = fixed_log_probs(reverse, examples).tolist()
         scored = [
-            Scored(one.text, one.score + reranker.weight * value / len(target), one.log_prob, value)
+            replace(one, score=one.score + reranker.weight * value / len(target), reverse_log_prob=value)
             for one, value, (_, target) in zip(scored, back, examples, strict=True)
         ]
     remaining, counts = iter(scored), map(len, found)

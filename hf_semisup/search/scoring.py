@@ -21,6 +21,8 @@ from hf_semisup.versions import is_checkpointing
 
 Example = tuple[Tokens, Tokens]
 
+CPU_SLICE_TOKENS = 3_072
+
 _FAST_FAMILIES = {"bart", "m2m_100", "marian", "mbart", "mt5", "t5"}
 _MAX_TREE_TOKENS = 1_024  # attention within a prefix tree is quadratic
 _STOCK_LOGITS = 1 << 25
@@ -87,7 +89,7 @@ class _Rows:
         return sums.index_select(0, torch.from_numpy(np.argsort(self.order)).to(device))
 
 
-def packed_log_probs(direction: Direction, examples: list[Example], smoothing: float = 0.0) -> Tensor:
+def packed_log_probs(direction: Direction, examples: list[Example], smoothing: float = 0.0, sampled: int = 0) -> Tensor:
     model, rows = direction.model, _Rows.of(direction, examples)
     head = Head.of(model)
     device = head.weight.device
@@ -100,6 +102,8 @@ def packed_log_probs(direction: Direction, examples: list[Example], smoothing: f
             model.get_decoder(), rows.decoder_inputs, layout, encoder_hidden_states=encoded, use_cache=False
         )
     labels = torch.from_numpy(rows.targets).to(device).take(targets.from_input)
+    if sampled:
+        head, labels = head.sampled(labels, sampled)
     scores = head.token_log_probs(hidden[:, 0], labels, smoothing)
     return rows.totals(scores.index_select(0, torch.from_numpy(places).to(device).flatten()).view(places.shape))
 
@@ -149,15 +153,19 @@ def has_fast_path(direction: Direction) -> bool:
     return _checked[model]
 
 
-def log_probs(direction: Direction, examples: list[Example], smoothing: float = 0.0) -> Tensor:
-    """[examples] log-probabilities. With `smoothing` the values stay, and the gradient is label-smoothed."""
+def log_probs(direction: Direction, examples: list[Example], smoothing: float = 0.0, sampled: int = 0) -> Tensor:
+    """[examples] log-probabilities. With `smoothing` the values stay, and the gradient is label-smoothed.
+
+    With `sampled`, the fast path estimates them from so many tokens beside the examples' own.
+    """
     # Checkpointed layers run again during the backward pass, when our hooks are gone.
     recomputes = torch.is_grad_enabled() and is_checkpointing(direction.model)
-    score = packed_log_probs if not recomputes and has_fast_path(direction) else stock_log_probs
-    return score(direction, examples, smoothing)
+    if recomputes or not has_fast_path(direction):
+        return stock_log_probs(direction, examples, smoothing)
+    return packed_log_probs(direction, examples, smoothing, sampled)
 
 
-def fixed_log_probs(direction: Direction, examples: list[Example], slice_tokens: int) -> Tensor:
+def fixed_log_probs(direction: Direction, examples: list[Example], slice_tokens: int = CPU_SLICE_TOKENS) -> Tensor:
     """The same without dropout or gradients, for any number of examples."""
     with without_dropout(direction.model):
         parts = [log_probs(direction, part) for part in within_budget(examples, token_count, slice_tokens)]

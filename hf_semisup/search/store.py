@@ -43,7 +43,8 @@ class StoredLatents:
             )
         like = live.translator
         model = type(like.model).from_pretrained(snapshot / "model", dtype=like.model.dtype).to(like.model.device)
-        self._search = LiveSearch(Direction(model, like.tokenizer), live.k, live.sampled)
+        self.translator = Direction(model, like.tokenizer)
+        self._search = LiveSearch(self.translator, live.k, live.sampled)
         self._path = snapshot / f"{'sample' if live.sampled else 'beam'}-{live.k}.sqlite"
         self.searched = 0
 
@@ -55,7 +56,7 @@ class StoredLatents:
             missing = {text: source for text, source in zip(sentences, sources, strict=True) if text not in stored}
             if missing:
                 # Whether a sentence was stored already must not change the random numbers that training sees.
-                with same_random_state(self._search.translator.model.device):
+                with same_random_state(self.translator.model.device):
                     found = self._search.candidates(list(missing), list(missing.values()))
                 for text, candidates in zip(missing, found, strict=True):
                     stored[text] = json.dumps([[one.text, one.ended] for one in candidates], ensure_ascii=False)

@@ -7,7 +7,7 @@ from typing import Any
 import regex
 
 from hf_semisup.models.direction import Direction, Tokens
-from hf_semisup.search.generation import length_limit, search, settings_of
+from hf_semisup.search.generation import search, settings_of
 
 _BOUNDARIES = (regex.compile(r"[.!?]\s+|[。！？]"), regex.compile(r"[,;:]\s+|[，；、]"), regex.compile(r"\s+"))
 
@@ -33,9 +33,9 @@ def _pieces(direction: Direction, text: str, tokens: Tokens, limit: int) -> list
 def translate(direction: Direction, texts: list[str], batch_size: int | None = None, **generation: Any) -> list[str]:
     """One translation for each text. A blank text stays blank, and one too long for the model is done in pieces."""
     settings = settings_of(direction, **generation, num_return_sequences=1)
-    limit = length_limit(direction, settings)
+    limit = direction.length_limit(settings)
     # An input longer than the model's own output limit would lose its end.
-    longest = max(length_limit(direction, direction.model.generation_config), limit, direction.max_tokens // 2)
+    longest = max(direction.length_limit(direction.model.generation_config), limit, direction.max_tokens // 2)
     pieces = [
         _pieces(direction, text, tokens, longest) if text else []
         for text, tokens in zip(texts, direction.encode_sources(texts), strict=True)

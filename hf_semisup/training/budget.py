@@ -9,6 +9,7 @@ UNKNOWN_STEPS = 100_000_000
 
 _MEASURED_SHARE = 0.4
 _GUESSED_JOINT_COST = 3  # in supervised steps; it only shapes the learning rate until joint steps are timed
+_GUESSED_LATENT_COST = 0.35  # of each latent after the first, in joint steps with one
 
 
 @dataclass
@@ -20,6 +21,8 @@ class TimeBudget:
 
     seconds: float
     supervised_steps: int | None  # None while they are still being timed
+    top_k_share: float = 1.0
+    k: int = 1
     is_fixed: bool = False
     steps: int = UNKNOWN_STEPS
     progress: float = 0.0  # the share of the run that is done
@@ -50,4 +53,8 @@ class TimeBudget:
             remaining = self.seconds - elapsed
             start = self.phase[0][1]
             self.is_fixed = elapsed - start >= _MEASURED_SHARE * (self.seconds - start)
+            if self.top_k_share < 1 and step <= self.steps - self.top_k_share * (self.steps - self.supervised_steps):
+                # Only steps with one latent have been timed.
+                done, dearer = step - self.supervised_steps, self.top_k_share * _GUESSED_LATENT_COST * (self.k - 1)
+                remaining = ((done + remaining * rate) / (1 + dearer) - done) / rate
         return step + max(math.floor(remaining * rate), 1)

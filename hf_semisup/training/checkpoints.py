@@ -12,11 +12,19 @@ from hf_semisup.files import read_json, write_json
 FORMAT_VERSION = 1
 RECORD_NAME = "run_state.json"
 START_NAME = "start"
+TRIALS_NAME = "weights"
 RESULTS_NAME = "results.json"
 REPORT_NAME = "report.html"
 HISTORY_NAME = "history.json"
 TRANSLATIONS_NAME = "translations"
 _OUTPUT_NAMES = ("forward", "reverse", RESULTS_NAME, REPORT_NAME, HISTORY_NAME, TRANSLATIONS_NAME)
+# Version 0.1.0 did not choose these, and so did not store them.
+_WHERE_NOT_STORED = {
+    "monolingual_batch_size": None,
+    "sampled_softmax": 0,
+    "train_sampling_strategy": "group_by_length",
+    "top_k_share": 1.0,
+}
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +59,7 @@ class RunRecord:
             raise InputError(
                 f"{checkpoint} has no optimiser state, as with save_only_model. Start anew from its models."
             )
-        return cls(**stored)
+        return cls(**stored | {"settings": _WHERE_NOT_STORED | stored["settings"]})
 
     def require_same(self, fixed: dict[str, Any]) -> None:
         for name, value in fixed.items():
@@ -67,9 +75,16 @@ def _checkpoints(output_dir: Path) -> list[Path]:
     return sorted(found, key=lambda path: int(path.name.partition("-")[2]))
 
 
-def best_folder(output_dir: Path, best_step: int) -> str | None:
-    folder = output_dir / (f"checkpoint-{best_step}" if best_step else START_NAME)
-    return str(folder) if folder.exists() else None
+def best_folder(output_dir: Path, best_step: int, stored: str | None) -> str | None:
+    """Beside the other checkpoints, since the run may have moved, or else in the run that this one was forked from."""
+    name = f"checkpoint-{best_step}" if best_step else START_NAME
+    forked_from = [Path(stored)] if stored and Path(stored).name == name else []
+    return next((str(folder) for folder in (output_dir / name, *forked_from) if folder.exists()), None)
+
+
+def is_resuming(resume: str | Path | bool | None) -> bool:
+    """The command line gives true and false as text."""
+    return bool(resume) and str(resume).lower() != "false"
 
 
 def find_checkpoint(output_dir: Path, resume: str | Path | bool | None) -> Path | None:
@@ -80,12 +95,12 @@ def find_checkpoint(output_dir: Path, resume: str | Path | bool | None) -> Path 
             if (checkpoint / RECORD_NAME).exists():
                 return checkpoint
             logger.warning("%s was not written to its end, and is passed over.", checkpoint)
-    elif resume and str(resume).lower() != "false":
+    elif is_resuming(resume):
         if not Path(str(resume), RECORD_NAME).exists():
             raise InputError(f"{resume} is not a whole checkpoint. Use --resume_from_checkpoint true for the last one.")
         return Path(str(resume))
     else:
-        outputs += [*_checkpoints(output_dir), output_dir / START_NAME]
+        outputs += [*_checkpoints(output_dir), output_dir / START_NAME, output_dir / TRIALS_NAME]
     if taken := next((path for path in outputs if path.exists()), None):
         raise InputError(
             f"{taken} exists, and a new run would overwrite it. Choose another output_dir, "

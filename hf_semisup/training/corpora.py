@@ -8,8 +8,18 @@ from itertools import islice
 import numpy as np
 
 from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.corpus.backoff import Backoff, Simplifier, simplifiers
 from hf_semisup.corpus.batching import within_budget
-from hf_semisup.corpus.cleaning import Rules, Sieve, Tally, held_out_wordings, pair_rules, sentence_rules, vocabulary_of
+from hf_semisup.corpus.cleaning import (
+    CleanPairs,
+    Rules,
+    Sieve,
+    Tally,
+    clean_pairs,
+    held_out_wordings,
+    sentence_rules,
+    vocabulary_of,
+)
 from hf_semisup.corpus.monolingual import STREAM_SAMPLE, MonolingualInput, MonolingualText
 from hf_semisup.corpus.pair_store import PairStore
 from hf_semisup.corpus.parallel import HeldOutSet, Pair, Row, pairs_of
@@ -24,7 +34,6 @@ from hf_semisup.models.tokenizer import TokenSurvey
 ROUTES = {"target": ("reverse", "forward"), "source": ("forward", "reverse")}
 
 _SAMPLE = 500
-_VOCABULARY_PAIRS = 50_000
 _MEASURED_AT_ONCE = 10_000
 _MAX_UNKNOWN_SHARE = 0.1
 
@@ -65,10 +74,11 @@ class Corpora:
         self,
         model: TranslationPair,
         args: SemiSupervisedConfig,
-        parallel: Iterable[Row] | PairStore | None,
+        parallel: Iterable[Row] | PairStore | CleanPairs | None,
         monolingual: "dict[str, MonolingualInput | None]",
         synthetic: Iterable[Row] | PairStore | None,
         held_out: Iterable[HeldOutSet],
+        backoff: Simplifier | None,
     ) -> None:
         self._model = model
         self._held_out = held_out_wordings(held_out)
@@ -76,35 +86,47 @@ class Corpora:
         self.tallies: dict[str, Tally] = {}
         self.pairs, self.lengths, self.synthetic = PairStore(), np.zeros(0, np.int16), PairStore()
         self.monolingual: dict[str, FilteredText] = {}
+        self.backoffs: dict[str, Backoff] = {}  # by language
+        self.backoff_name = getattr(backoff, "__qualname__", "a function") if backoff else args.backoff
         if parallel is None:  # a trainer that only evaluates
             return
 
         self.pairs, self.lengths = self._clean_pairs(parallel, "parallel")
+        self.vocabularies = {
+            language: vocabulary_of(pair[index] for pair in self.pairs)
+            for index, language in enumerate(model.languages)
+        }
         if synthetic is not None and args.synthetic_weight:
             self.synthetic, _ = self._clean_pairs(synthetic, "synthetic")
         for side, index in (("target", 1), ("source", 0)):
             if (given := monolingual[side]) is not None and getattr(args, f"{side}_weight"):
-                vocabulary = vocabulary_of(pair[index] for pair in self.pairs)
+                vocabulary = self.vocabularies[model.languages[index]]
                 text = MonolingualText(given, f"{side}_monolingual", model.languages[index])
                 refuse_other_language(text.in_order(), model.languages[index], model.languages[1 - index], text.name)
                 rules = sentence_rules(self._held_out, vocabulary, args.max_oov_ratio)
                 self.tallies[text.name] = survey(text, rules, vocabulary)
                 self.tallies[text.name].require_some(text.name)
                 self.monolingual[side] = FilteredText(text, rules)
+        # A supervised run may prepare the reverse model for reverse self-training.
+        languages = [model.languages[side == "target"] for side in self.monolingual or ["target"]]
+        for language, simplifier in simplifiers(backoff or args.backoff, languages).items():
+            self.backoffs[language] = Backoff.of(simplifier, language, self.vocabularies[language])
 
     def language_check(self, language: str) -> LanguageCheck:
-        sides = list(map(list, zip(*self.pairs.sample(_VOCABULARY_PAIRS), strict=True)))
-        own, other = sides if language == self._model.languages[0] else sides[::-1]
-        return LanguageCheck.of(language, own[:_SAMPLE], vocabulary_of(own), vocabulary_of(other))
+        index = self._model.languages.index(language)
+        sample, other = [pair[index] for pair in self.pairs.sample(_SAMPLE)], self._model.languages[1 - index]
+        return LanguageCheck.of(language, sample, self.vocabularies[language], self.vocabularies[other])
 
     @property
     def has_joint_steps(self) -> bool:
         return bool(self.monolingual or self.synthetic)
 
-    def _clean_pairs(self, rows: Iterable[Row] | PairStore, name: str) -> tuple[PairStore, np.ndarray]:
-        model, sieve = self._model, Sieve(pair_rules(self._held_out))
-        pairs = PairStore(filter(sieve.keeps, pairs_of(rows, model.languages, f"the {name} text")))
-        sieve.tally.require_some(f"the {name} text")
+    def _clean_pairs(self, rows: Iterable[Row] | PairStore | CleanPairs, name: str) -> tuple[PairStore, np.ndarray]:
+        model = self._model
+        if not isinstance(rows, CleanPairs):
+            rows = clean_pairs(pairs_of(rows, model.languages, f"the {name} text"), self._held_out)
+        pairs, tally = rows
+        tally.require_some(f"the {name} text")
         refuse_swapped(pairs.sample(_SAMPLE), model.languages, f"the {name} text")
         sides = sampled_sides(pairs)
         writers = model.directions["reverse"], model.directions["forward"]
@@ -112,7 +134,7 @@ class Corpora:
         parts = within_budget(pairs, lambda _: 1, _MEASURED_AT_ONCE)
         lengths = np.concatenate([np.array(pair_lengths(model, part), np.int16) for part in parts])
         fits = lengths <= self.max_tokens
-        dropped = sieve.tally.dropped + Counter({"too long": int((~fits).sum())})
+        dropped = tally.dropped + Counter({"too long": int((~fits).sum())})
         self.tallies[name] = Tally(int(fits.sum()), dropped, details)
         self.tallies[name].require_some(f"the {name} text")
         return pairs.select(fits), lengths[fits]

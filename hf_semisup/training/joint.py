@@ -1,12 +1,13 @@
 """The joint steps' routes, and the Viterbi latents that show how they develop."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.models.pair import TranslationPair
-from hf_semisup.search.latents import LatentSource, LiveSearch
+from hf_semisup.search.latents import LatentSource, LiveSearch, TwoPaths
 from hf_semisup.search.store import StoredLatents, freeze
 from hf_semisup.training.corpora import ROUTES, Corpora, sentence_lengths
 from hf_semisup.training.round_trips import Route
@@ -15,21 +16,29 @@ _WATCHED_SENTENCES = 4
 
 
 def routes_for(
-    model: TranslationPair, args: SemiSupervisedConfig, corpora: Corpora, snapshots: dict[str, str]
+    model: TranslationPair, args: SemiSupervisedConfig, corpora: Corpora, snapshots: dict[str, str], k: int
 ) -> dict[str, Route]:
     """A route for each side that has text. A frozen translator is added to `snapshots`, unless it is there."""
     routes = {}
     for side in corpora.monolingual:
         translator, reconstructor = (model.directions[role] for role in ROUTES[side])
-        live = LiveSearch(translator, args.k, sampled=args.latent_search == "sample")
+        live = LiveSearch(translator, k, sampled=args.latent_search == "sample")
         source: LatentSource = live
         if args.frozen_translator:
             store = Path(args.latent_store or Path(args.output_dir, "latents"))
             snapshots[side] = snapshots.get(side) or freeze(translator, store)
             source = StoredLatents(store / snapshots[side], live)
+        if backoff := corpora.backoffs.get(translator.source_lang):
+            source = TwoPaths(source, backoff.unknown_forms, k, args.slice_tokens)
         language = corpora.language_check(translator.target_lang)
-        routes[side] = Route(translator, reconstructor, source, language, args.copy_guard, args.synthetic_tag)
+        routes[side] = Route(translator, reconstructor, source, k, language, args.copy_guard, args.synthetic_tag)
     return routes
+
+
+def latents_after(args: SemiSupervisedConfig, step: int, max_steps: int) -> int:
+    """How many latents the step after `step` searches."""
+    joint_steps = max_steps - (args.supervised_steps or 0)
+    return args.k if max_steps - step <= math.ceil(args.top_k_share * joint_steps) else 1
 
 
 def ramp(args: SemiSupervisedConfig, step: int, max_steps: int) -> float:

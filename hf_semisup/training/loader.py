@@ -47,8 +47,9 @@ class StepLoader:
         def stream(name: str, one_pass: Any, keeps: Any, measure: Any) -> EndlessBatches[Any]:
             size, position = self._step_size(args.monolingual_batch_size), positions.get(name, Position())
             seed = f"{self._seed}/{name}"
+            order = "random" if args.train_sampling_strategy == "random" else "group_by_length"
             return EndlessBatches(
-                one_pass, keeps, measure, corpora.max_tokens, size, seed, f"the {name} text", position
+                one_pass, keeps, measure, corpora.max_tokens, size, seed, f"the {name} text", position, order
             )
 
         self.streams: dict[str, EndlessBatches[Any]] = {}

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from transformers import TrainerState
 
 from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.evaluation.coverage import UnseenForms
 from hf_semisup.evaluation.report import Curves, changed_sentences, write_report
-from hf_semisup.evaluation.tables import Table, run_table
+from hf_semisup.evaluation.tables import Table, score_tables
 from hf_semisup.files import staged_folder, write_json, write_text
 from hf_semisup.methods import BASELINE
 from hf_semisup.options import SemiSupervisedOptions
@@ -36,8 +37,26 @@ def announce(corpora: Corpora, args: SemiSupervisedConfig, checkpoint: Path | No
     print("\n".join(lines), file=sys.stderr)
 
 
+def _coverage(
+    corpora: Corpora, assessor: Assessor, after: dict[str, Assessment], languages: tuple[str, str]
+) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {name: {} for name in after}
+    for side, (source, target) in (("target", languages), ("source", languages[::-1])):
+        filtered, direction = corpora.monolingual.get(side), f"{source}-{target}"
+        sets = UnseenForms.of_sets(
+            assessor.sets, target, corpora.vocabularies[target], filtered.text if filtered else None
+        )
+        for name, unseen in sets.items():
+            found[name][direction] = unseen.coverage(after[name].translations[direction])
+    return found
+
+
 def results_of(
-    trainer: "SemiSupervisedTrainer", record: RunRecord, after: dict[str, Assessment], stopped: str | None
+    trainer: "SemiSupervisedTrainer",
+    record: RunRecord,
+    assessor: Assessor,
+    after: dict[str, Assessment],
+    stopped: str | None,
 ) -> dict[str, Any]:
     args, state = trainer.args, trainer.state
     options = {field.name: getattr(args, field.name) for field in fields(SemiSupervisedOptions)} | record.settings
@@ -50,6 +69,7 @@ def results_of(
         "before": record.before,
         "after": {"step": state.best_global_step if kept_best else state.global_step}
         | {name: found.scores for name, found in after.items()},
+        "coverage": _coverage(trainer.corpora, assessor, after, trainer.model.languages),
         "train": {
             "steps": state.global_step,
             "resumed_from_step": trainer.resumed_from_step,
@@ -92,10 +112,6 @@ def write(
                 held_out.inputs(source), held_out.references[target], before[direction], now
             )
     title = f"{results['method']}: {' and '.join(results['languages'])}"
-    tables = [run_table(results), Table.of_tallies(results["data"])]
+    tables = [*score_tables(results), Table.of_tallies(results["data"])]
     write_report(folder / checkpoints.REPORT_NAME, title, tables, {results["method"]: curves}, changes)
     write_json(folder / checkpoints.RESULTS_NAME, results)
-
-
-def print_closing_table(results: dict[str, Any]) -> None:
-    run_table(results).print()

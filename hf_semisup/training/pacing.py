@@ -17,13 +17,14 @@ class Pacer(TrainerCallback):
     """Times whole steps, data loading included, and leaves out evaluation and saving."""
 
     def __init__(self) -> None:
-        self.follow(RunRecord(), None, None)
+        self._record, self._started, self._sentences = RunRecord(), 0.0, 0
+        self._budget: TimeBudget | None = None
 
-    def follow(self, record: RunRecord, minutes: float | None, supervised_steps: int | None) -> None:
+    def follow(self, record: RunRecord, args: SemiSupervisedConfig) -> None:
         self._record, self._started, self._sentences = record, 0.0, 0
         self._budget = None
-        if minutes is not None:
-            self._budget = TimeBudget(minutes * 60, supervised_steps)
+        if args.time_budget is not None:
+            self._budget = TimeBudget(args.time_budget * 60, args.supervised_steps, args.top_k_share, args.k)
             if record.budget and record.budget["seconds"] == self._budget.seconds:
                 self._budget = TimeBudget(**record.budget)
 

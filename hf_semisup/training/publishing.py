@@ -15,9 +15,9 @@ from hf_semisup.hub.card import model_card
 from hf_semisup.models.pair import TranslationPair
 
 
-def _names(model: TranslationPair, args: SemiSupervisedConfig) -> dict[str, str]:
+def _names(languages: tuple[str, str], args: SemiSupervisedConfig) -> dict[str, str]:
     stem = args.hub_model_id or Path(args.output_dir).resolve().name
-    names = {role: f"{stem}-{direction.name}" for role, direction in model.directions.items()}
+    names = {"forward": "-".join([stem, *languages]), "reverse": "-".join([stem, *languages[::-1]])}
     for name in names.values():
         try:
             validate_repo_id(name)
@@ -32,9 +32,9 @@ def _local_branch(revision: str | None) -> str:
     return revision or "main"
 
 
-def check_destination(model: TranslationPair, args: SemiSupervisedConfig) -> None:
+def check_destination(languages: tuple[str, str], args: SemiSupervisedConfig) -> None:
     """Fail now, and not when training is over."""
-    names = _names(model, args)
+    names = _names(languages, args)
     if args.hub_dir:
         _local_branch(args.hub_revision)
         make_folder(Path(args.hub_dir), "hub_dir")
@@ -58,7 +58,7 @@ def publish(
     revision: str | None,
 ) -> dict[str, str]:
     """Each repository's name and new commit. Only the models and their cards leave the machine."""
-    names, revision = _names(model, args), revision or args.hub_revision
+    names, revision = _names(model.languages, args), revision or args.hub_revision
     with tempfile.TemporaryDirectory(dir=args.output_dir, prefix=".publishing-") as staged:
         model.save_pretrained(staged)
         write_cards(model, results, Path(staged))

@@ -34,6 +34,10 @@ class RoundTrip:
         return sum(token_count(latent.there) + token_count(latent.back) for latent in self.latents) // 2
 
 
+def tagged(tag: str, text: str) -> str:
+    return f"{tag} {text}" if tag else text
+
+
 def is_copy(latent_words: set[str], sentence_words: set[str]) -> bool:
     """Whether the two share more than half of all their words. Names and numbers alone seldom come to that."""
     return len(latent_words & sentence_words) > _COPY_OVERLAP * len(latent_words | sentence_words)
@@ -53,6 +57,7 @@ class Route:
     translator: Direction
     reconstructor: Direction
     source: LatentSource
+    k: int
     language: LanguageCheck
     copy_guard: bool
     tag: str
@@ -62,8 +67,8 @@ class Route:
         sources = self.translator.encode_sources(sentences)
         found = self.source.candidates(sentences, sources)
         texts = [candidate.text for candidates in found for candidate in candidates]
-        tagged = [f"{self.tag} {text}" for text in texts] if self.tag else texts
-        encoded = zip(self.translator.encode_targets(texts), self.reconstructor.encode_sources(tagged), strict=True)
+        inputs = [tagged(self.tag, text) for text in texts]
+        encoded = zip(self.translator.encode_targets(texts), self.reconstructor.encode_sources(inputs), strict=True)
         counts = Counter(found=len(texts))
         trips = []
         for sentence, source, target, candidates in zip(sentences, sources, targets, found, strict=True):
@@ -85,7 +90,8 @@ class Route:
                     counts.update(copy=copied, wrong_language=foreign)
                     if not ((copied or foreign) and self.copy_guard):
                         log_prob = candidate.log_prob if candidate.tokens == written else None
-                        latents[candidate.text] = Latent(candidate.text, (source, written), (read, target), log_prob)
+                        there = candidate.source or source, written
+                        latents[candidate.text] = Latent(candidate.text, there, (read, target), log_prob)
                         counts["latent_tokens"] += len(written)
                         counts["sentence_tokens"] += len(source)
             if latents:

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.corpus.backoff import Backoff
 from hf_semisup.corpus.batching import within_budget
 from hf_semisup.corpus.parallel import Pair
 from hf_semisup.models.direction import Direction, Tokens
@@ -30,16 +31,18 @@ from hf_semisup.search.scoring import Example, log_probs, token_count
 from hf_semisup.training.corpora import ROUTES
 from hf_semisup.training.loader import Batch
 from hf_semisup.training.meter import Meter
-from hf_semisup.training.round_trips import RoundTrip, Route, as_grid
+from hf_semisup.training.round_trips import RoundTrip, Route, as_grid, tagged
 
 Pass = Callable[[TranslationPair], Tensor]
 
 _SYNTHETIC_LEARNERS = {"source": ["forward"], "target": ["reverse"], "both": ["forward", "reverse"]}
 
 
-def examples_of(direction: Direction, role: str, pairs: list[Pair], tag: str = "") -> list[Example]:
+def examples_of(
+    direction: Direction, role: str, pairs: list[Pair], rewritten: Callable[[str], str] = str
+) -> list[Example]:
     given, wanted = (0, 1) if role == "forward" else (1, 0)
-    sources = direction.encode_sources([f"{tag} {pair[given]}" if tag else pair[given] for pair in pairs])
+    sources = direction.encode_sources([rewritten(pair[given]) for pair in pairs])
     encoded = zip(sources, direction.encode_targets([pair[wanted] for pair in pairs]), strict=True)
     return [example for example in encoded if max(map(len, example)) <= direction.max_tokens]
 
@@ -52,11 +55,18 @@ class EncodedBatch:
     monolingual: dict[str, tuple[list[str], list[Tokens]]]
 
     @classmethod
-    def of(cls, batch: Batch, model: TranslationPair, args: SemiSupervisedConfig) -> "EncodedBatch":
-        directions = model.directions
-        labelled = {role: (one, examples_of(one, role, batch.pairs)) for role, one in directions.items()}
+    def of(
+        cls, batch: Batch, model: TranslationPair, args: SemiSupervisedConfig, backoffs: dict[str, Backoff], step: int
+    ) -> "EncodedBatch":
+        directions, labelled = model.directions, {}
+        for role, direction in directions.items():
+            backoff = backoffs.get(direction.source_lang)
+            practised: Callable[[str], str] = (
+                partial(backoff.for_practice, seed=f"{args.seed}/{step}") if backoff else str
+            )
+            labelled[role] = direction, examples_of(direction, role, batch.pairs, practised)
         for role in _SYNTHETIC_LEARNERS[args.synthetic_side]:
-            examples = examples_of(directions[role], role, batch.synthetic, args.synthetic_tag)
+            examples = examples_of(directions[role], role, batch.synthetic, partial(tagged, args.synthetic_tag))
             labelled[f"synthetic_{role}"] = directions[role], examples
         monolingual = {
             side: (sentences, directions[ROUTES[side][1]].encode_targets(sentences))
@@ -121,7 +131,7 @@ class StepLoss:
         if not trips:
             return
         trips.sort(key=lambda trip: trip.tokens // len(trip.latents))
-        if args.k == 1:
+        if route.k == 1:
             weights = [[1.0]] * len(trips)
         elif args.posterior_samples:
             weights = self._drawn_weights(side, trips)
@@ -136,9 +146,9 @@ class StepLoss:
             if weight
         ]
         there, back = [(one.there, weight) for one, weight in drawn], [(one.back, weight) for one, weight in drawn]
-        yield from self._weighted_passes(side, route.translator, there, args.translator_weight, counted=args.k == 1)
+        yield from self._weighted_passes(side, route.translator, there, args.translator_weight, counted=route.k == 1)
         yield from self._weighted_passes(
-            side, route.reconstructor, back, args.reconstructor_weight, counted=args.k == 1
+            side, route.reconstructor, back, args.reconstructor_weight, counted=route.k == 1
         )
 
     def _drawn_weights(self, side: str, trips: list[RoundTrip]) -> list[list[float]]:
@@ -155,7 +165,8 @@ class StepLoss:
         """Passes for examples whose weights are known beforehand."""
 
         def loss(part: list[tuple[Example, float]], _: TranslationPair) -> Tensor:
-            scores = log_probs(direction, [example for example, _ in part], self.args.label_smoothing_factor)
+            estimate = self.args.label_smoothing_factor, self.args.sampled_softmax
+            scores = log_probs(direction, [example for example, _ in part], *estimate)
             total = weighted_loss(scores.new_tensor([weight for _, weight in part]), scores)
             if counted:
                 self._count(term, total)

@@ -1,26 +1,12 @@
-import io
 import json
 import sys
 
 import pytest
 
-from hf_semisup.cli.main import main
-from hf_semisup.models.export import translate_exported
 from hf_semisup.search.translation import translate
-from tests.tiny import ROOT, Stock, cli, launch_two, lines, run
+from tests.tiny import ROOT, Stock, cli, launch_two, lines, run, translate_exported
 
 LANGUAGES = ["--source_lang", "zh", "--target_lang", "en"]
-
-
-@pytest.fixture
-def translated(trained, monkeypatch, capsysbinary):
-    def call(text, *options, model=trained / "forward"):
-
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
-        main(["translate", str(model), *map(str, options)])
-        return capsysbinary.readouterr().out.decode().split("\n")[:-1]
-
-    return call
 
 
 def test_translate_writes_a_line_for_each_line_in_order(translated, pair, dev, monkeypatch):

@@ -1,10 +1,15 @@
 import json
+import runpy
+import sys
 from html.parser import HTMLParser
 
 import pytest
+import sacrebleu
+from openpyxl import load_workbook
 
-from hf_semisup.methods import METHODS
-from tests.tiny import cli, lines
+from hf_semisup.experiment.demo.en_cs import ENGLISH_CZECH
+from hf_semisup.methods import METHODS, WEIGHED_ON_DEV
+from tests.tiny import ROOT, cli, lines
 
 SCRIPT = '<script>alert("x")</script> & <b>老师</b>'
 
@@ -38,9 +43,10 @@ def test_every_method_runs_from_one_start_and_a_second_call_resumes(command, tra
     assert status == 0, errors
     out = tmp_path / "out"
     verdict = json.loads((out / "comparison.json").read_text())
-    assert set(verdict["train"]) == set(METHODS)
+    methods = [name for name in METHODS if name != WEIGHED_ON_DEV]
+    assert set(verdict["train"]) == set(methods)
     assert {train["steps"] for train in verdict["train"].values()} == {2}
-    results = [json.loads((out / method / "results.json").read_text()) for method in METHODS]
+    results = [json.loads((out / method / "results.json").read_text()) for method in methods]
     assert all(one["before"]["dev"] == results[0]["before"]["dev"] for one in results)
     autoencoder = verdict["dev"]["en-zh"]["systems"]["autoencoder"]["bleu"]
     assert autoencoder["score"] == pytest.approx(results[1]["after"]["dev"]["en-zh"]["bleu"])
@@ -79,3 +85,57 @@ def test_values_of_an_option_run_side_by_side_after_a_new_warm_start(command, tm
 def test_a_bad_variation_is_refused_before_any_training(command, tmp_path, variation):
     assert cli(*command, "--vary", variation)[0] == 2
     assert not (tmp_path / "out").exists()
+
+
+def test_a_language_model_and_a_blind_sheet_can_be_added_afterwards(command, trained, corpus, tmp_path):
+    out = tmp_path / "out"
+    command += ["--warm_start", trained, "--method", "supervised", "--eval_strategy", "no", "--lowercase"]
+    assert "two of" in cli(*command, "--blind_sheet", "supervised", "supervised + LM")[2] and not out.exists()
+    assert cli(*command)[0] == 0
+    assert cli("train-lm", corpus / "train.en", tmp_path / "lm", "--max_steps", 2)[0] == 0
+    extras = ["--language_model", tmp_path / "lm", "--blind_sheet", "supervised", "supervised + LM"]
+    status, table, errors = cli(*command, *extras)
+    assert status == 0 and "against supervised + LM" in table, errors
+    found = json.loads((out / "comparison.json").read_text())["dev"]["zh-en"]
+    outputs = {name: lines(out / f"supervised/translations/dev.zh-en{name}.txt") for name in ("", ".lm")}
+    expected = sacrebleu.corpus_bleu(outputs[".lm"], [lines(corpus / "dev.en")], lowercase=True).score
+    assert found["systems"]["supervised + LM"]["bleu"]["score"] == pytest.approx(expected)
+    plain = json.loads((out / "supervised/results.json").read_text())["after"]["dev"]["zh-en"]
+    assert found["bleu_signature"] == plain["bleu_signature"] and "case:lc" in plain["bleu_signature"]
+
+    [sheet] = out.glob("blind-sheet-*.xlsx")
+    book = load_workbook(sheet)
+    rows = list(book.active.iter_rows(min_row=2))
+    for _, source, _, first, _, better in rows:
+        better.value = "A" if first.value == outputs[".lm"][lines(corpus / "dev.zh").index(source.value)] else "B"
+    book.save(sheet)
+    assert f"supervised + LM is better: {len(rows)}\n" in cli("compare", "--output_dir", out, "--tally", sheet)[1]
+
+
+def test_the_czech_recipe_runs_its_study(tmp_path, monkeypatch, capsys):
+    sizes = {"train": 24, "dev": 4, "test": 4, "mono.en": 8, "mono.cs": 72}
+    ENGLISH_CZECH.write_corpus(tmp_path / "data", sizes)
+    monkeypatch.setattr("hf_semisup.experiment.study.usable_cores", lambda: 1)
+    monkeypatch.setattr("hf_semisup.training.language_model._STEPS_PER_ROOT", 0.1)
+    small = [
+        "--width",
+        16,
+        "--encoder_layers",
+        1,
+        "--decoder_layers",
+        1,
+        "--generation_max_length",
+        6,
+        "--max_steps",
+        1,
+    ]
+    arguments = ["recipe", "--study", "--data", tmp_path / "data", "--output_dir", tmp_path / "out", *small]
+    monkeypatch.setattr(sys, "argv", [*map(str, arguments), "--bf16", "false"])
+    runpy.run_path(ROOT / "recipes/train_en_cs.py", run_name="__main__")
+    summary = capsys.readouterr().out.partition("The study: test, en-cs")[2]
+    assert summary.count("concatenated") == summary.count("weighted apart") == 2
+    results = json.loads(
+        (tmp_path / "out/reverse-self-training_backoff=lemma_target_weight=3.0/results.json").read_text()
+    )
+    assert results["train"]["supervised_steps"] == 0  # the warm start has practised
+    assert results["coverage"]["test"]["en-cs"]["unseen"] and "source_monolingual" not in results["data"]

@@ -7,11 +7,11 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from benchmarks.textbook import round_trip_scores
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
 from hf_semisup.models.direction import Direction
-from hf_semisup.models.export import export, translate_exported
+from hf_semisup.models.export import export
 from hf_semisup.search.scoring import has_fast_path, log_probs
 from hf_semisup.search.translation import translate
 from tests.families import write_checkpoint
-from tests.tiny import Stock, assert_close, autograd_gradient, config, lines, step_gradient
+from tests.tiny import Stock, assert_close, autograd_gradient, config, lines, step_gradient, translate_exported
 
 PREFIXES = {"forward_prefix": "into en: ", "reverse_prefix": "into zh: "}
 MULTILINGUAL = {"m2m100": ("__zh__", "__en__"), "nllb": ("zho_Hans", "eng_Latn"), "mbart50": ("zh_CN", "en_XX")}

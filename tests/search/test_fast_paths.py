@@ -40,6 +40,20 @@ def test_scores_and_gradients_equal_the_models_forward(direction, inputs, score)
     assert_close(*(autograd_gradient(direction.model, scores @ incoming) for scores in (found, expected)))
 
 
+def test_a_sampled_softmax_has_the_whole_sum_and_nearly_its_gradient_on_average():
+    torch.manual_seed(0)
+    weight, hidden, labels = (torch.randn(900, 4) / 2).requires_grad_(), torch.randn(3, 4), torch.tensor([899, 5, 5])
+    whole = head.Head(weight, 2 * torch.randn(900), 1.0)
+    exact = (hidden @ weight.T + whole.bias).log_softmax(1)[range(3), labels]
+    draws = [whole.sampled(labels, 100) for _ in range(500)]
+    assert {len(smaller.weight) for smaller, _ in draws} == {128}
+    found = torch.stack([smaller.token_log_probs(hidden, places, 0.0) for smaller, places in draws])
+    torch.testing.assert_close((-found).exp().mean(0), (-exact).exp(), rtol=0.015, atol=0)
+    gradients = [{"weight": torch.autograd.grad(one, weight)[0]} for one in (found.mean(0).sum(), exact.sum())]
+    assert_close(*gradients, 0.01)
+    assert whole.sampled(labels, 899)[0] is whole
+
+
 def test_output_layer_in_blocks_equals_the_whole(direction, monkeypatch):
     monkeypatch.setattr(head, "_CPU_LOGITS", (1, 1))
     monkeypatch.setattr(head, "_MIN_ROWS", 16)

@@ -37,8 +37,14 @@ def trainer(trained, rows, corpus):
 @pytest.mark.parametrize(
     "options",
     [
-        {"method": "round-trip", "ramp_steps": 0.5},
-        {"method": "back-translation", "latent_search": "sample", "optim": "adamw_torch"},
+        {
+            "method": "round-trip",
+            "ramp_steps": 0.5,
+            "top_k_share": 0.5,
+            "sampled_softmax": 8,
+            "train_sampling_strategy": "random",
+        },
+        {"method": "back-translation", "latent_search": "sample", "optim": "adamw_torch", "backoff": "stem"},
         {"method": "autoencoder", "batch_tokens": 40, "gradient_accumulation_steps": 2},
     ],
 )

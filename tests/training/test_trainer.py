@@ -6,7 +6,8 @@ import pytest
 import sacrebleu
 import torch
 from datasets import Dataset
-from transformers import GenerationConfig, Seq2SeqTrainer, Seq2SeqTrainingArguments
+from transformers import GenerationConfig, MarianConfig, Seq2SeqTrainer, Seq2SeqTrainingArguments
+from transformers.models.marian.modeling_marian import MarianAttention
 
 from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer
 from hf_semisup.training.budget import TimeBudget
@@ -132,6 +133,50 @@ def test_a_time_budget_is_met_when_joint_steps_cost_more(supervised_steps):
         budget.revise(step, elapsed)
     assert elapsed == pytest.approx(600, abs=2)
     assert 0 <= budget.supervised_steps < step
+
+
+@pytest.mark.parametrize("supervised_steps", [0, None])
+def test_a_time_budget_allows_for_its_last_steps_searching_more(supervised_steps):
+    budget, step, elapsed = TimeBudget(600, supervised_steps, top_k_share=0.3, k=4), 0, 0.0
+    while step < budget.steps:
+        first = budget.supervised_steps
+        is_late = first is not None and budget.steps - step <= 0.3 * (budget.steps - first)
+        step, elapsed = step + 1, elapsed + (0.2 if first is None or step < first else 2.05 if is_late else 1)
+        budget.revise(step, elapsed)
+    assert elapsed == pytest.approx(600, abs=5)
+
+
+def test_only_the_last_joint_steps_search_k_latents(pair, rows, corpus, tmp_path):
+    steps = {"max_steps": 7, "supervised_steps": 2, "logging_steps": 1, "per_device_train_batch_size": 2}
+    data = {"train_dataset": rows, "target_monolingual": corpus / "mono.en"}
+    trainer = SemiSupervisedTrainer(pair, config(tmp_path, top_k_share=0.4, **steps), **data)
+    trainer.train()
+    assert [entry["step"] for entry in trainer.state.log_history if "target_effective_latents" in entry] == [6, 7]
+
+    new = type(pair).from_scratch(rows, "zh", "en", width=8)
+    chosen = ({}, {"k": 2}, {"method": "autoencoder"})
+    assert [SemiSupervisedTrainer(new, config(tmp_path, **one), **data).args.top_k_share for one in chosen] == [
+        0.3,
+        1,
+        1,
+    ]
+
+
+def test_muon_steps_each_attention_head_as_a_matrix_of_its_own():
+    torch.manual_seed(0)
+    attention = MarianAttention(8, 2, config=MarianConfig())
+    for parameter in attention.parameters():
+        parameter.grad = torch.randn_like(parameter)
+
+    def heads(take):
+        return [*take(attention.q_proj.weight).split(4), *take(attention.out_proj.weight).split(4, 1)]
+
+    expected = [torch.nn.Parameter(one.clone()) for one in heads(torch.Tensor.detach)]
+    for parameter, gradient in zip(expected, heads(lambda weight: weight.grad), strict=True):
+        parameter.grad = gradient.clone()
+    torch.optim.Muon(expected, 0.1, 0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw").step()
+    Muon(attention, torch.bfloat16, 0.1, lr=0.1, betas=(0.9, 0.99), eps=1e-8).step()
+    torch.testing.assert_close(heads(torch.Tensor.detach), expected, rtol=0, atol=3e-3)
 
 
 def test_muon_steps_as_torchs_muon_and_adamw_do():

@@ -1,43 +1,35 @@
-"""A synthetic Chinese-English corpus from a toy grammar. Scores on it say nothing about real text."""
+"""A toy Chinese-English grammar."""
 
 import random
-from pathlib import Path
 from typing import Any
 
 from hf_semisup.corpus.parallel import Pair
-from hf_semisup.files import write_text
+from hf_semisup.experiment.demo.grammar import Grammar, entries
 
-
-def _entries(text: str) -> list[list[str]]:
-    return [entry.strip().split("/") for entry in text.split(",")]
-
-
-_PEOPLE = _entries(
+_PEOPLE = entries(
     "老师/teacher, 医生/doctor, 学生/student, 农民/farmer, 司机/driver, 厨师/cook, 护士/nurse, 律师/lawyer, "
     "画家/painter, 歌手/singer, 邻居/neighbour, 士兵/soldier, 工人/worker, 记者/reporter, 船长/captain, 国王/king"
 )
-_VERBS = _entries(
+_VERBS = entries(
     "买/buy/bought, 卖/sell/sold, 借/borrow/borrowed, 洗/wash/washed, 偷/steal/stole, 藏/hide/hid, "
     "搬/move/moved, 修/mend/mended, 扔/throw/threw, 拿/take/took, 送/deliver/delivered, 选/choose/chose"
 )
-_THINGS = _entries(
+_THINGS = entries(
     "本/书/book, 把/椅子/chair, 张/桌子/table, 辆/汽车/car, 顶/帽子/hat, 件/衬衫/shirt, 个/杯子/cup, 支/铅笔/pencil, "
     "台/电脑/computer, 张/地图/map, 条/裙子/skirt, 个/碗/bowl, 盏/灯/lamp, 把/钥匙/key, 条/毛巾/towel, 个/篮子/basket, "
     "面/镜子/mirror, 架/钢琴/piano, 个/瓶子/bottle, 扇/门/door"
 )
-_QUALITIES = _entries(
+_QUALITIES = entries(
     "红色/red, 蓝色/blue, 绿色/green, 黑色/black, 白色/white, 漂亮/pretty, 便宜/cheap, 干净/clean, 奇怪/strange, "
     "沉重/heavy"
 )
-_NUMBERS = _entries("一/one, 两/two, 三/three, 四/four, 五/five, 六/six, 七/seven, 八/eight")
-_PLACES = _entries(
+_NUMBERS = entries("一/one, 两/two, 三/three, 四/four, 五/five, 六/six, 七/seven, 八/eight")
+_PLACES = entries(
     "市场/at the market, 学校/at school, 厨房/in the kitchen, 公园/in the park, 车站/at the station, "
     "城里/in town, 河边/by the river, 机场/at the airport"
 )
-_PAST = _entries("昨天/yesterday, 上周/last week, 去年/last year, 刚才/just now")
-_FUTURE = _entries("明天/tomorrow, 下周/next week, 明年/next year, 今晚/tonight")
-
-_SIZES = {"train": 150, "dev": 100, "test": 200, "mono.zh": 5_000, "mono.en": 5_000}
+_PAST = entries("昨天/yesterday, 上周/last week, 去年/last year, 刚才/just now")
+_FUTURE = entries("明天/tomorrow, 下周/next week, 明年/next year, 今晚/tonight")
 
 
 def _sentence(generator: random.Random) -> Pair:
@@ -59,16 +51,4 @@ def _sentence(generator: random.Random) -> Pair:
     return "".join(filter(None, chinese)) + "。", " ".join(filter(None, english)) + "."
 
 
-def write_demo_corpus(folder: Path, sizes: dict[str, int] = _SIZES, seed: int = 0) -> None:
-    """train, dev, test and mono files. No sentence, and no translation of one, is in two of them."""
-    generator = random.Random(seed)
-    pairs: dict[Pair, None] = {}
-    while len(pairs) < sum(sizes.values()):
-        pairs[_sentence(generator)] = None
-    remaining = iter(pairs)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, count in sizes.items():
-        sides = zip(*(next(remaining) for _ in range(count)), strict=True)
-        for language, lines in zip(("zh", "en"), sides, strict=True):
-            if "." not in name or name.endswith(language):
-                write_text(folder / f"{name.partition('.')[0]}.{language}", "\n".join(lines) + "\n")
+CHINESE_ENGLISH = Grammar(("zh", "en"), _sentence)

@@ -1,0 +1,1 @@
+"""Synthetic corpora for the recipes' offline demos. Scores on them say nothing about real text."""

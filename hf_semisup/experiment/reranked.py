@@ -1,0 +1,57 @@
+"""A comparison's forward models once more, with their beams reranked by a language model."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from hf_semisup.evaluation import reranking
+from hf_semisup.experiment.text import RunText
+from hf_semisup.files import write_text
+from hf_semisup.hardware import best_device
+from hf_semisup.models.direction import Direction
+from hf_semisup.models.language_model import LanguageModel
+from hf_semisup.search.n_best import n_best
+from hf_semisup.training.checkpoints import TRANSLATIONS_NAME
+from hf_semisup.training.language_model import train_language_model
+
+NEW = "new"
+WITH_LM = " + LM"
+
+
+def language_model_for(name: str, folder: Path, text: RunText, trust_remote_code: bool) -> LanguageModel:
+    own = folder / "language-model"
+    if name == NEW and not own.exists():
+        train_language_model(text.monolingual_text("target"), own, text.leaks)
+    return LanguageModel.load(own if name == NEW else name, trust_remote_code)
+
+
+def _lists(direction: Direction, sources: list[str], model: LanguageModel) -> reranking.Lists:
+    """A line that is too long for the model gets an empty list."""
+    encoded = zip(sources, direction.encode_sources(sources), strict=True)
+    texts = [text if len(tokens) <= direction.max_tokens else "" for text, tokens in encoded]
+    beams = max(direction.model.generation_config.num_beams, reranking.BEAMS)
+    return reranking.with_language_model(n_best(direction, texts, None, num_beams=beams), model)
+
+
+def reranked_systems(
+    runs: dict[str, Path],
+    plain: dict[str, dict[str, list[str]]],
+    model: LanguageModel,
+    text: RunText,
+    lowercase: bool,
+    trust_remote_code: bool,
+) -> Iterator[tuple[str, float, dict[str, list[str]]]]:
+    """Each system's name, weight, and translations of each set. `plain` has the runs' own, by set and run."""
+    source, target = text.languages
+    dev = next(iter(text.held_out))
+    for name, run in runs.items():
+        direction = Direction.load(run / "forward", trust_remote_code=trust_remote_code)
+        direction.model.to(best_device())
+        lists = {key: _lists(direction, held_out.inputs(source), model) for key, held_out in text.held_out.items()}
+        weight = reranking.choose_weight(lists[dev], text.held_out[dev].references[target], target, lowercase)
+        found = {}
+        for key, rows in lists.items():
+            best = zip(reranking.reranked(rows, weight), plain[key][name], strict=True)
+            found[key] = [row[0].text if row else own for row, own in best]
+            lines = "".join(f"{line}\n" for line in found[key])
+            write_text(run / TRANSLATIONS_NAME / f"{key}.{direction.name}.lm.txt", lines)
+        yield name + WITH_LM, weight, found

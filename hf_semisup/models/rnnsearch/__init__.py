@@ -1,0 +1,1 @@
+"""RNNsearch (Bahdanau et al. 2015) as an ordinary transformers model."""
