@@ -11,13 +11,15 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
+from openpyxl import load_workbook
 
 from hf_semisup import SemiSupervisedTrainer
 from hf_semisup.cli.main import main
+from hf_semisup.experiment.demo.en_cs import ENGLISH_CZECH
 from tests.families import write_checkpoint
 from tests.tiny import ROOT, config
 
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("comparing", "data", "hub", "library", "methods"))]
+PAGES = ["README.md", *(f"docs/{name}.md" for name in ("comparing", "data", "hub", "library", "methods", "morphology"))]
 PAGES += [f"docs/{name}.md" for name in ("pretrained", "training", "translating")]
 
 
@@ -34,6 +36,7 @@ def workplace(trained, corpus, rows, tmp_path, monkeypatch):
     }.items():
         for language in ("zh", "en"):
             (data / f"{name}.{language}").write_text("".join(f"{row[language]}\n" for row in part), encoding="utf-8")
+    ENGLISH_CZECH.write_corpus(tmp_path / "czech", {"train": 12, "dev": 3, "test": 3, "mono.en": 8, "mono.cs": 8})
     (data / "train.jsonl").write_text("\n".join(map(json.dumps, rows[:12])))
     shutil.copytree(trained, "trained")
     for role, name in (("forward", "zh-en"), ("reverse", "en-zh")):
@@ -46,7 +49,16 @@ def run_command(words, monkeypatch):
     files = {}
     while len(words) > 2 and words[-2] in "<>":
         *words, sign, files[sign] = words
-    if words[0] in ("train", "compare"):
+    if words[0] == "train-lm":
+        words += ["--max_steps", "2"]
+    if "--tally" in words:  # a person has judged a row
+        [sheet] = Path(words[words.index("--output_dir") + 1]).glob("blind-sheet-*.xlsx")
+        book = load_workbook(sheet)
+        book.active["F2"] = "A"
+        book.save(words[-1])
+    elif words[0] in ("train", "compare"):
+        if "--blind_sheet" in words:  # the runs must come to differ
+            words += ["--learning_rate", "0.1", "--load_best_model_at_end", "false"]
         length = ["--time_budget", "0.005"] if "--time_budget" in words else ["--max_steps", "2"]
         if words[0] == "compare" and "--warm_start" not in words:
             length += ["--warm_steps", "2"]

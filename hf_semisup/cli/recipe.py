@@ -19,6 +19,7 @@ from hf_semisup.training.checkpoints import is_resuming
 
 Study = Callable[[RunOptions, dict[str, Any], Path, str | None], None]
 
+_DEMO_STUDY_STEPS = 30
 _DEMO_NOTE = (
     "This is the demo. Its corpus is synthetic, made by a toy grammar, so its scores say nothing about real text."
 )
@@ -53,7 +54,9 @@ def run_recipe(description: str, grammar: Grammar, demo: dict[str, Any], study: 
         is_study, is_demo = values.pop("study", False), not {"data", "train"} & values.keys()
         name = ("demo" if is_demo else "run") + ("-study" if is_study else "")
         if is_demo:
-            values = _with_demo_defaults(values, demo)
+            values = _with_demo_defaults(
+                values, demo | ({"max_steps": _DEMO_STUDY_STEPS, "eval_steps": 0.5} if is_study else {})
+            )
         if not (values.get("push_to_hub") or is_study):
             values = {"hub_dir": "hub", "hub_model_id": f"local/{name}"} | values
         options, settings = split_options(

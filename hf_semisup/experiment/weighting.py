@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from accelerate import PartialState
 from transformers import TrainerCallback, TrainerControl, TrainerState
 from transformers.trainer_utils import SaveStrategy
 
@@ -41,6 +42,7 @@ def with_best_weight(
     is_begun = root.exists() and str(args.resume_from_checkpoint).lower() == "true"
     if not is_begun and find_checkpoint(root.parent, args.resume_from_checkpoint):
         return args, None  # the rest of a run that had no trials
+    PartialState().wait_for_everyone()  # no rank may write before all have looked
     store = args.latent_store or str(Path(args.output_dir, "latents"))  # each sentence is translated once for all
 
     def trial(name: str, start: Path | None, **values: Any) -> SemiSupervisedConfig:

@@ -28,7 +28,7 @@ def _table(header: list[str], rows: list[list[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(_plain, line))} |" for line in lines)
 
 
-def model_card(source_lang: str, target_lang: str, prefix: str, results: dict[str, Any]) -> str:
+def model_card(source_lang: str, target_lang: str, prefix: str, model_type: str, results: dict[str, Any]) -> str:
     """`results` is what `results.json` holds, or empty for models that have not been trained here."""
     direction = f"{source_lang}-{target_lang}"
     metadata = ModelCardData(
@@ -43,6 +43,8 @@ def model_card(source_lang: str, target_lang: str, prefix: str, results: dict[st
         f"Translates {_plain(source_lang)} to {_plain(target_lang)}. It loads with `AutoModelForSeq2SeqLM` and "
         "`AutoTokenizer`, and holds its own generation settings.",
     ]
+    if model_type == "rnnsearch":
+        parts.append("It is an RNNsearch model, which those classes know once you `import hf_semisup`.")
     if prefix:
         parts.append(f'Put "{_plain(prefix)} " before every input.')
     if results:

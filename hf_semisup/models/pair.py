@@ -21,6 +21,7 @@ from hf_semisup.versions import enable_checkpointing
 
 ROLES = ("forward", "reverse")
 _MAX_TOKENIZER_PAIRS = 500_000
+_MAX_COUNTED_LINES = 100_000
 
 
 class TranslationPairConfig(PreTrainedConfig):
@@ -107,8 +108,9 @@ class TranslationPair(PreTrainedModel):
 
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            sources, targets = map(encoded, zip(*sample, strict=True))
-            forward, reverse = blueprint.build(tokenizer, list(zip(sources, targets, strict=True)), encoded(others))
+            sources, targets = map(encoded, zip(*parallel.sample(_MAX_COUNTED_LINES), strict=True))
+            counted = encoded(others[:: len(others) // _MAX_COUNTED_LINES + 1])
+            forward, reverse = blueprint.build(tokenizer, list(zip(sources, targets, strict=True)), counted)
         return cls(
             Direction(forward, tokenizer, source_lang, target_lang),
             Direction(reverse, tokenizer, target_lang, source_lang),
@@ -157,7 +159,10 @@ class TranslationPair(PreTrainedModel):
 
     def activation_checkpointing_enable(self, **settings: Any) -> None:
         for direction in self.directions.values():
-            enable_checkpointing(direction.model, **settings)
+            try:
+                enable_checkpointing(direction.model, **settings)
+            except ValueError as error:
+                raise InputError(f"{error} Use slice_tokens to save memory.") from error
 
     gradient_checkpointing_enable = activation_checkpointing_enable
 

@@ -60,6 +60,7 @@ def results_of(
 ) -> dict[str, Any]:
     args, state = trainer.args, trainer.state
     options = {field.name: getattr(args, field.name) for field in fields(SemiSupervisedOptions)} | record.settings
+    options["backoff"] = trainer.corpora.backoff_name
     kept_best = args.load_best_model_at_end and state.best_model_checkpoint is not None
     return {
         "format_version": checkpoints.FORMAT_VERSION,

@@ -45,7 +45,9 @@ def check_destination(languages: tuple[str, str], args: SemiSupervisedConfig) ->
 def write_cards(model: TranslationPair, results: dict[str, Any], folder: Path) -> None:
     for role, direction in model.directions.items():
         (folder / role).mkdir(parents=True, exist_ok=True)
-        card = model_card(direction.source_lang, direction.target_lang, direction.prefix, results)
+        card = model_card(
+            direction.source_lang, direction.target_lang, direction.prefix, direction.model.config.model_type, results
+        )
         write_text(folder / role / "README.md", card)
 
 

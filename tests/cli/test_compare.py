@@ -90,6 +90,7 @@ def test_a_bad_variation_is_refused_before_any_training(command, tmp_path, varia
 def test_a_language_model_and_a_blind_sheet_can_be_added_afterwards(command, trained, corpus, tmp_path):
     out = tmp_path / "out"
     command += ["--warm_start", trained, "--method", "supervised", "--eval_strategy", "no", "--lowercase"]
+    command += ["--generation_num_beams", 1]  # so that reranked beams differ
     assert "two of" in cli(*command, "--blind_sheet", "supervised", "supervised + LM")[2] and not out.exists()
     assert cli(*command)[0] == 0
     assert cli("train-lm", corpus / "train.en", tmp_path / "lm", "--max_steps", 2)[0] == 0

@@ -121,4 +121,4 @@ def test_wrong_language_is_told_by_script_or_by_words():
     german, english = vocabulary_of(["das ist ein Haus in Berlin"]), vocabulary_of(["this is a house in Berlin"])
     check = LanguageCheck.of("de", ["das ist"], german, english)
     texts = ("das Haus", "Berlin 2020", "42", "this is Berlin", "这是房子")
-    assert [check.is_foreign(text, vocabulary_of([text])) for text in texts] == [False, False, False, True, True]
+    assert [check.is_foreign(text, set(vocabulary_of([text]))) for text in texts] == [False, False, False, True, True]

@@ -67,7 +67,7 @@ def test_two_publishers_killed_at_random_leave_only_whole_pairs(tmp_path):
 
 
 def test_a_card_shows_user_text_as_text():
-    card = ModelCard(model_card("zh", "en", "<img src=x> [a](b) |", {}))
+    card = ModelCard(model_card("zh", "en", "<img src=x> [a](b) |", "marian", {}))
     assert card.data.language == ["zh", "en"]
     assert r"\<img src=x\> \[a\](b) \|" in card.text
 

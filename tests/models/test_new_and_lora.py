@@ -8,7 +8,18 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
 from hf_semisup.models.tokenizer import train_tokenizer
 from hf_semisup.search.scoring import log_probs
-from tests.tiny import AtStep, Crash, assert_close, assert_same_weights, cli, config, crash, lines, step_gradient
+from tests.tiny import (
+    AtStep,
+    Crash,
+    assert_close,
+    assert_same_weights,
+    cli,
+    config,
+    crash,
+    lines,
+    step_gradient,
+    translate_exported,
+)
 
 TINY = {"width": 16, "encoder_layers": 1, "decoder_layers": 1}
 
@@ -45,6 +56,19 @@ def test_new_pairs_share_what_was_asked_and_reload_unchanged(rows, corpus, tmp_p
         [log_probs(one.eval().directions[role], examples) for one in (pair, again)] for role in pair.directions
     )
     assert forward[0] == forward[1] != reverse[0] == reverse[1]
+
+
+def test_each_direction_of_a_new_model_keeps_its_language_in_stock_code_and_on_export(rows, tmp_path):
+    pair = TranslationPair.from_scratch(rows, "zh", "en", dropout=0.0, **TINY)
+    args = config(tmp_path, max_steps=60, per_device_train_batch_size=3, learning_rate=0.03, generation_num_beams=1)
+    SemiSupervisedTrainer(pair, args, train_dataset=rows[:3]).train()
+    for role, direction in pair.directions.items():
+        sources, targets = ([row[code] for row in rows[:3]] for code in (direction.source_lang, direction.target_lang))
+        model, tokenizer = (one.from_pretrained(tmp_path / role) for one in (AutoModelForSeq2SeqLM, AutoTokenizer))
+        found = model.generate(**tokenizer(sources, padding=True, return_tensors="pt"))
+        assert cli("export", tmp_path / role, tmp_path / f"fast-{role}")[0] == 0
+        exported = translate_exported(tmp_path / f"fast-{role}", sources)
+        assert tokenizer.batch_decode(found, skip_special_tokens=True) == exported == targets
 
 
 def test_shared_weights_keep_their_gradient_in_bf16_after_a_pass_without_one(pair, rows, corpus, tmp_path):

@@ -108,7 +108,8 @@ def test_the_command_builds_it_and_export_says_why_not(corpus, tmp_path):
     command = ["train", "--source_lang", "zh", "--target_lang", "en", "--data", corpus, "--architecture", "rnnsearch"]
     command += ["--width", 8, "--max_steps", 2, "--per_device_train_batch_size", 2, "--generation_max_length", 4]
     assert "one encoder layer" in cli(*command, "--encoder_layers", 2, "--output_dir", tmp_path / "deep")[2]
-    status, _, errors = cli(*command, "--lowercase", "--output_dir", tmp_path)
+    assert "slice_tokens" in cli(*command, "--gradient_checkpointing", "--output_dir", tmp_path / "deep")[2]
+    status, _, errors = cli(*command, "--bf16", "true", "--output_dir", tmp_path)
     assert status == 0, errors
     assert json.loads((tmp_path / "reverse/config.json").read_text())["model_type"] == "rnnsearch"
     assert len(lines(tmp_path / "translations/test.zh-en.txt")) == 12

@@ -50,7 +50,8 @@ def test_a_new_pair_of_another_sharing_cannot_take_its_weights():
 def test_the_hub_and_the_output_folder_open():
     published = Direction.load(resolve(Path("hub"), "me/old-zh-en", "v1"))
     assert translate(published, lines("data/dev.zh")) == lines("out/translations/dev.zh-en.txt")
+    trainer = SemiSupervisedTrainer(TranslationPair.from_pretrained("out"), config("again"), eval_dataset="data/dev")
+    scored = json.loads(Path("out/results.json").read_text())["after"]["dev"]["en-zh"]
+    assert trainer.evaluate()["eval_reverse_loss"] == pytest.approx(scored["loss"], rel=1e-4)
     options = ["--data", "data", "--warm_start", "out", "--method", "supervised", "--max_steps", 1, "--bf16", "false"]
     assert cli("compare", *COMMAND[:4], *options, "--output_dir", "methods")[0] == 0
-    before, old = (json.loads(Path(run, "results.json").read_text()) for run in ("methods/supervised", "out"))
-    assert before["before"]["dev"]["zh-en"]["loss"] == pytest.approx(old["after"]["dev"]["zh-en"]["loss"], rel=1e-4)
