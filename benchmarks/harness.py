@@ -3,6 +3,9 @@
 import multiprocessing
 import os
 import re
+import subprocess
+import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
@@ -17,6 +20,18 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def command(*arguments: object, text: Path | None = None) -> tuple[float, int]:
+    """Seconds and peak MiB of the installed command."""
+    with open(text or os.devnull, "rb") as given:
+        started = time.perf_counter()
+        line = [Path(sys.executable).with_name("hf-semisup"), *map(str, arguments)]
+        process = subprocess.Popen(line, stdin=given, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"hf-semisup {arguments[0]} failed.")
+    return time.perf_counter() - started, usage.ru_maxrss // 1024
 
 
 def memory_mib(kind: str = "VmHWM") -> float:

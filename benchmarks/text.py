@@ -1,28 +1,13 @@
 """The commands that must answer quickly, and the text handling that must not grow with its input."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.harness import in_fresh_process, memory_mib, print_row
+from benchmarks.harness import command, in_fresh_process, memory_mib, print_row
 from hf_semisup.corpus.lines import read_lines
-
-
-def command(*arguments: object, text: Path | None = None) -> tuple[float, int]:
-    """Seconds and peak MiB of the installed command."""
-    with open(text or os.devnull, "rb") as given:
-        started = time.perf_counter()
-        line = [Path(sys.executable).with_name("hf-semisup"), *map(str, arguments)]
-        process = subprocess.Popen(line, stdin=given, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"hf-semisup {arguments[0]} failed.")
-    return time.perf_counter() - started, usage.ru_maxrss // 1024
 
 
 def stream(path: Path, dev: Path) -> tuple[float, int]:

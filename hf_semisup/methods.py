@@ -15,7 +15,6 @@ class Method:
     translator_weight: float = 1.0
     frozen_translator: bool = False
     copy_guard: bool = False
-    backoff: str = "none"
 
 
 def _guarded(weight: float, k: int = 1, **values: float) -> Method:
@@ -34,8 +33,6 @@ METHODS = {
     RIVAL: _guarded(1.0, translator_weight=0.0, frozen_translator=True),
     "iterative-back-translation": _guarded(1.0, translator_weight=0.0),
     "self-training": _guarded(0.1, reconstructor_weight=0.0),
-    WEIGHED_ON_DEV: Method(
-        k=1, target_weight=1.0, source_weight=0.0, translator_weight=0.0, frozen_translator=True, backoff="lemma"
-    ),
+    WEIGHED_ON_DEV: Method(k=1, target_weight=1.0, source_weight=0.0, translator_weight=0.0, frozen_translator=True),
     DEFAULT_METHOD: _guarded(1.0, k=2, posterior_samples=1, translator_weight=0.0),
 }

@@ -58,10 +58,10 @@ class SemiSupervisedOptions:
     copy_guard: bool | Open = option(
         None, "Give no weight to a latent that copies its sentence or is in the wrong language. Default: the method's."
     )
-    backoff: str | Open = option(
-        None,
+    backoff: str = option(
+        "none",
         "What the translator reads for a word that the parallel text lacks: none, lemma, stem, or a function of the "
-        "word and its language, as module:name. Default: the method's.",
+        "word and its language, as module:name.",
     )
     latent_search: str = option(
         "beam", "Find latents by beam search, or by sampling each token from the top 10.", choices=["beam", "sample"]
@@ -84,7 +84,7 @@ class SemiSupervisedOptions:
     )
     max_sentence_tokens: int = option(256, "Longer training sentences are skipped and counted.")
     supervised_steps: int | None = option(
-        None, "Steps on parallel text alone before the joint ones. Default: 0, or 0.4 of the run if untrained."
+        None, "Steps on parallel text alone before the joint ones. Default: 0, or 0.55 of the run if untrained."
     )
     time_budget: float | None = option(
         None, "Minutes of training steps, in place of max_steps. Evaluation and saving come on top."

@@ -8,7 +8,7 @@ from hf_semisup.errors import InputError
 from hf_semisup.evaluation.blind_sheet import tally
 from hf_semisup.experiment.compare import DEFAULT_MINUTES, Arm, compare
 from hf_semisup.experiment.verdict import Extras
-from hf_semisup.methods import BASELINE, DEFAULT_METHOD, METHODS, RIVAL, WEIGHED_ON_DEV
+from hf_semisup.methods import BASELINE, DEFAULT_METHOD, METHODS, RIVAL
 
 
 def _varied_arms(parser: argparse.ArgumentParser, method: str, variation: str) -> list[Arm]:
@@ -38,8 +38,7 @@ def main(arguments: list[str]) -> None:
         nargs="+",
         choices=list(METHODS),
         metavar="METHOD",
-        help=f"Methods to run beside {BASELINE} and {RIVAL}. Default: all but {WEIGHED_ON_DEV}, or none with --vary "
-        "or --method.",
+        help=f"Methods to run beside {BASELINE} and {RIVAL}. Default: all, or none with --vary or --method.",
     )
     own.add_argument("--vary", nargs="+", action="extend", metavar="NAME=A,B", help="A run of --method for each value.")
     own.add_argument("--warm_start", type=Path, help="A finished run to start from. Default: train a supervised one.")
@@ -67,9 +66,7 @@ def main(arguments: list[str]) -> None:
     values.pop("resume_from_checkpoint", None)  # a comparison always resumes
 
     method, variations = values.pop("method", None), values.pop("vary", [])
-    methods = values.pop(
-        "methods", [] if variations or method else [name for name in METHODS if name != WEIGHED_ON_DEV]
-    )
+    methods = values.pop("methods", [] if variations or method else list(METHODS))
     arms = [Arm(name, {}) for name in (BASELINE, RIVAL, *methods, *([method] if method and not variations else []))]
     arms += [arm for one in variations for arm in _varied_arms(parser, method or DEFAULT_METHOD, one)]
     how = {name: values.pop(name) for name in ("warm_start", "warm_steps", "jobs") if name in values}

@@ -28,7 +28,7 @@ from hf_semisup.training.checkpoints import FORMAT_VERSION, RESULTS_NAME
 DEFAULT_MINUTES = 10.0
 
 _SETTINGS_NAME = "settings.json"
-_METHOD_VALUES = {one.name for one in fields(Method)} | {"top_k_share"}
+_METHOD_VALUES = {one.name for one in fields(Method)} | {"top_k_share", "backoff"}
 _INHERITED = (
     "optim",
     "per_device_train_batch_size",

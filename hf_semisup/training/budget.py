@@ -8,7 +8,8 @@ from hf_semisup.training.plan import SUPERVISED_SHARE
 UNKNOWN_STEPS = 100_000_000
 
 _MEASURED_SHARE = 0.4
-_GUESSED_JOINT_COST = 3  # in supervised steps; it only shapes the learning rate until joint steps are timed
+_GUESSED_JOINT_COST = 5  # in supervised steps; it only shapes the learning rate until joint steps are timed
+_SUPERVISED_TIME = SUPERVISED_SHARE / (SUPERVISED_SHARE + (1 - SUPERVISED_SHARE) * _GUESSED_JOINT_COST)
 _GUESSED_LATENT_COST = 0.35  # of each latent after the first, in joint steps with one
 
 
@@ -39,11 +40,11 @@ class TimeBudget:
         rate = (step - since_step) / max(elapsed - since, 1e-9)
         if elapsed - self.phase[-1][1] > self.seconds / 200:
             self.phase.append((step, elapsed))
-        if self.supervised_steps is None and elapsed >= SUPERVISED_SHARE * self.seconds / 2:
+        if self.supervised_steps is None and elapsed >= _SUPERVISED_TIME * self.seconds:
             self.supervised_steps = step
 
         if self.supervised_steps is None or step <= self.supervised_steps:
-            switch = SUPERVISED_SHARE * self.seconds / 2
+            switch = _SUPERVISED_TIME * self.seconds
             if self.supervised_steps is not None:
                 switch = min(elapsed + (self.supervised_steps - step) / rate, self.seconds)
             remaining = switch - elapsed + (self.seconds - switch) / _GUESSED_JOINT_COST

@@ -17,7 +17,7 @@ from hf_semisup.search.scoring import CPU_SLICE_TOKENS, fixed_log_probs, has_fas
 from hf_semisup.training.corpora import Corpora
 from hf_semisup.training.step import examples_of
 
-SUPERVISED_SHARE = 0.5
+SUPERVISED_SHARE = 0.55
 _TOP_K_SHARE = 0.3
 
 _ACTIVATION_BYTES = 64  # for each token, layer and unit of width
@@ -51,7 +51,7 @@ def is_untrained(model: TranslationPair, corpora: Corpora) -> bool:
 
 def _sentences_from_scratch(pairs: int, has_joint_steps: bool, args: SemiSupervisedConfig) -> float:
     """How many pairs to show untrained models. The smaller the corpus, the more passes it needs."""
-    per_root = 1_400 if has_joint_steps else 1_750  # joint steps cost several times as much
+    per_root = 1_200 if has_joint_steps else 1_750  # joint steps cost several times as much
     speed = 4 if args.device.type != "cpu" else 1.5 if args.bf16 else 1
     return max(per_root * math.sqrt(pairs) * speed, 2 * pairs)
 

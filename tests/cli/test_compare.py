@@ -8,7 +8,7 @@ import sacrebleu
 from openpyxl import load_workbook
 
 from hf_semisup.experiment.demo.en_cs import ENGLISH_CZECH
-from hf_semisup.methods import METHODS, WEIGHED_ON_DEV
+from hf_semisup.methods import METHODS
 from tests.tiny import ROOT, cli, lines
 
 SCRIPT = '<script>alert("x")</script> & <b>老师</b>'
@@ -43,10 +43,9 @@ def test_every_method_runs_from_one_start_and_a_second_call_resumes(command, tra
     assert status == 0, errors
     out = tmp_path / "out"
     verdict = json.loads((out / "comparison.json").read_text())
-    methods = [name for name in METHODS if name != WEIGHED_ON_DEV]
-    assert set(verdict["train"]) == set(methods)
+    assert set(verdict["train"]) == set(METHODS)
     assert {train["steps"] for train in verdict["train"].values()} == {2}
-    results = [json.loads((out / method / "results.json").read_text()) for method in methods]
+    results = [json.loads((out / method / "results.json").read_text()) for method in METHODS]
     assert all(one["before"]["dev"] == results[0]["before"]["dev"] for one in results)
     autoencoder = verdict["dev"]["en-zh"]["systems"]["autoencoder"]["bleu"]
     assert autoencoder["score"] == pytest.approx(results[1]["after"]["dev"]["en-zh"]["bleu"])

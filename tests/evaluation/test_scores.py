@@ -1,12 +1,15 @@
 import json
+import random
 import sys
 
 import evaluate
 import pytest
 import sacrebleu
+from sacrebleu.significance import PairedTest
 
 from hf_semisup import SemiSupervisedTrainer
 from hf_semisup.evaluation.metric import Sacrebleu
+from hf_semisup.evaluation.significance import standings
 from tests.tiny import cli, config, run
 
 CHINESE = ["今天的天气真的很好。", "我喜欢喝𠀀绿茶。", "他在北京工作了三年。"]
@@ -71,6 +74,19 @@ def test_several_files_get_sacrebleus_paired_bootstrap(rows, tmp_path):
     better, same = (found[str(path)]["bleu"] for path in paths[1:])
     assert f"± {better['interval']:.1f})" in table and f"p = {better['p_values'][str(paths[0])]:.4f}" in table
     assert same["p_values"] == {str(paths[0]): 1.0}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_standings_equal_sacrebleus_paired_test(rows, seed, monkeypatch):
+    monkeypatch.setattr("hf_semisup.evaluation.significance._SENTENCES_AT_ONCE", 10)
+    generator, texts = random.Random(seed), [row["en"] for row in rows]
+    first, second, *sets = (generator.sample(texts, 31 + seed) for _ in range(4))
+    found = standings({"first": first, "second": second}, ["first"], list(zip(*sets, strict=True)), "en")["second"]
+    metrics = {"bleu": sacrebleu.BLEU(), "chrf": sacrebleu.CHRF()}
+    _, *columns = PairedTest([("first", first), ("second", second)], metrics, sets, "bs", 1_000)()[1].values()
+    for own, (_, expected) in zip(found.values(), columns, strict=True):
+        assert (own.score, own.interval) == pytest.approx((expected.score, expected.ci), rel=1e-4)
+        assert own.p_values["first"] == pytest.approx(expected.p_value, abs=0.0015)
 
 
 def test_our_module_has_the_keys_and_numbers_of_the_hubs():

@@ -107,6 +107,7 @@ def test_only_the_translator_practises_and_it_does_so_before_it_is_frozen(pair, 
 
 def test_the_weight_is_chosen_on_dev_and_its_run_is_kept(trained, corpus, tmp_path):
     command = ["train", "--source_lang", "zh", "--target_lang", "en", "--method", "reverse-self-training"]
+    command += ["--backoff", "lemma"]
     command += ["--train", corpus / "train", "--dev", corpus / "dev", "--target_monolingual", corpus / "mono.en"]
     command += ["--forward_model", trained / "forward", "--reverse_model", trained / "reverse", "--bf16", "false"]
     command += ["--max_steps", 5, "--per_device_train_batch_size", 4, "--learning_rate", 1e-3, "--eval_steps", 5]
