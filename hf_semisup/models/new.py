@@ -1,7 +1,6 @@
 """New models, sized for the data and the hardware."""
 
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from transformers import (
 
 from hf_semisup.errors import InputError
 from hf_semisup.models.direction import Tokens
+from hf_semisup.models.output_bias import output_biases
 from hf_semisup.models.rnnsearch.configuration import RNNSearchConfig
 from hf_semisup.models.sharing import share_embeddings, twin
 from hf_semisup.models.tokenizer import RESERVED_TOKENS
@@ -135,8 +135,6 @@ class Blueprint:
                 settings.decoder_start_token_id = tokenizer.unk_token_id
         if self.sharing == "embeddings":
             share_embeddings(forward, reverse)
-        for model, outputs in zip((reverse, forward), zip(*pairs, strict=True), strict=True):
-            # The output bias is fixed at the tokens' frequencies, which the first steps would otherwise spend time on.
-            counts = torch.bincount(torch.tensor(list(chain(*outputs))), minlength=len(tokenizer)).add(1).log()
-            model.final_logits_bias = (counts - counts.mean())[None]
+        for model, bias in zip((reverse, forward), output_biases(pairs, others, len(tokenizer)), strict=True):
+            model.final_logits_bias = bias[None].clone()
         return forward, reverse
