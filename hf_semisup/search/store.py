@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import torch
+from accelerate import PartialState
 from filelock import FileLock
 
 from hf_semisup.errors import InputError
@@ -26,7 +27,8 @@ def freeze(translator: Direction, store: Path) -> str:
         digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     name = f"{translator.name}-{digest.hexdigest()[:16]}"
     (store / name).mkdir(parents=True, exist_ok=True)
-    with FileLock(store / name / "lock"):
+    # On any other rank, transformers would save the folder without its weights. The lock is against other runs.
+    with PartialState().main_process_first(), FileLock(store / name / "lock"):
         if not (store / name / "model").exists():
             with staged_folder(store / name / "model") as folder:
                 translator.save(folder)

@@ -2,12 +2,20 @@
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import torch
+from transformers import TrainerCallback
 
 from hf_semisup import SemiSupervisedTrainer, TranslationPair
 from tests.tiny import AtStep, config
+
+
+class LateMainProcess(TrainerCallback):
+    def on_train_begin(self, args, state, control, **kwargs):
+        time.sleep(0.3 if state.is_world_process_zero else 0)
+
 
 job = json.loads(Path(sys.argv[1]).read_text())
 for folder, options in job["runs"].items():
@@ -16,4 +24,4 @@ for folder, options in job["runs"].items():
     if options.get("activation_checkpointing"):
         pair.forward_model.get_encoder().layerdrop = job.get("layer_drop", 0.0)
     callbacks = [AtStep(2, lambda: torch.empty(1 << 55))] if args.process_index == job.get("greedy_rank") else []
-    SemiSupervisedTrainer(pair, args, callbacks=callbacks, **job["data"]).train()
+    SemiSupervisedTrainer(pair, args, callbacks=[*callbacks, LateMainProcess()], **job["data"]).train()
