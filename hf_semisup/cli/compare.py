@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from hf_semisup.cli.train import run_parser, split_options
+from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.errors import InputError
 from hf_semisup.evaluation.blind_sheet import tally
 from hf_semisup.experiment.compare import DEFAULT_MINUTES, Arm, compare
@@ -15,9 +16,9 @@ def _varied_arms(parser: argparse.ArgumentParser, method: str, variation: str) -
     name, _, values = variation.partition("=")
     if not values or name in ("method", "output_dir"):
         raise InputError(f"--vary {variation} should name a training option and its values, as in --vary k=1,5,10.")
-    arms = []
+    arms, can_be_open = [], getattr(SemiSupervisedConfig, name, None) is None
     for value in values.split(","):
-        typed = [] if value.lower() == "none" and name != "backoff" else [f"--{name}={value}"]
+        typed = [] if value.lower() == "none" and can_be_open else [f"--{name}={value}"]
         parsed, unknown = parser.parse_known_args(typed)
         _, varied = split_options(vars(parsed))
         if unknown or (typed and not varied):

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
 
 from openpyxl import Workbook, load_workbook
@@ -77,10 +78,14 @@ def _columns(cells: Sequence[str]) -> tuple[int, ...] | None:
 def _workbook_cells(path: Path) -> Iterator[list[str]]:
     with open_bytes(path) as stream:
         sheets = load_workbook(BytesIO(stream.read()), read_only=True).worksheets
-        tables = [list(sheet.iter_rows(max_row=_MAX_ROWS, max_col=64, values_only=True)) for sheet in sheets]
-    for table in tables:
+    for sheet in sheets:
+        sheet.reset_dimensions()  # the size that a file states may be wrong
+        written = filter(any, sheet.iter_rows(max_col=64, values_only=True))
+        table = list(islice(written, _MAX_ROWS + 1))
         rows = (["" if value is None else str(value).strip() for value in row] for row in table)
         if columns := next(filter(None, map(_columns, rows)), None):
+            if len(table) > _MAX_ROWS:
+                raise InputError(f"{path} has over {_MAX_ROWS:,} filled rows. Tally one sheet at a time.")
             return ([row[column] for column in columns] for row in rows)
     raise InputError(f"No row of {path} names the columns {' and '.join(_READ)}. Put the sheet's header back.")
 

@@ -1,11 +1,10 @@
 """A comparison's forward models once more, with their beams reranked by a language model."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from hf_semisup.evaluation import reranking
 from hf_semisup.experiment.text import RunText
-from hf_semisup.files import write_text
+from hf_semisup.files import write_lines
 from hf_semisup.hardware import best_device
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.language_model import LanguageModel
@@ -32,26 +31,25 @@ def _lists(direction: Direction, sources: list[str], model: LanguageModel) -> re
     return reranking.with_language_model(n_best(direction, texts, None, num_beams=beams), model)
 
 
-def reranked_systems(
+def add_reranked_systems(
     runs: dict[str, Path],
-    plain: dict[str, dict[str, list[str]]],
+    outputs: dict[str, dict[str, list[str]]],
     model: LanguageModel,
     text: RunText,
     lowercase: bool,
     trust_remote_code: bool,
-) -> Iterator[tuple[str, float, dict[str, list[str]]]]:
-    """Each system's name, weight, and translations of each set. `plain` has the runs' own, by set and run."""
+) -> dict[str, float]:
+    """Add a system for each run to `outputs`, which are by set and system. Gives the weights that dev chose."""
     source, target = text.languages
-    dev = next(iter(text.held_out))
+    dev, weights = next(iter(text.held_out)), {}
     for name, run in runs.items():
         direction = Direction.load(run / "forward", trust_remote_code=trust_remote_code)
         direction.model.to(best_device())
         lists = {key: _lists(direction, held_out.inputs(source), model) for key, held_out in text.held_out.items()}
         weight = reranking.choose_weight(lists[dev], text.held_out[dev].references[target], target, lowercase)
-        found = {}
+        weights[name + WITH_LM] = weight
         for key, rows in lists.items():
-            best = zip(reranking.reranked(rows, weight), plain[key][name], strict=True)
-            found[key] = [row[0].text if row else own for row, own in best]
-            lines = "".join(f"{line}\n" for line in found[key])
-            write_text(run / TRANSLATIONS_NAME / f"{key}.{direction.name}.lm.txt", lines)
-        yield name + WITH_LM, weight, found
+            best = zip(reranking.reranked(rows, weight), outputs[key][name], strict=True)
+            found = outputs[key][name + WITH_LM] = [row[0].text if row else own for row, own in best]
+            write_lines(run / TRANSLATIONS_NAME / f"{key}.{direction.name}.lm.txt", found)
+    return weights

@@ -14,7 +14,7 @@ from hf_semisup.methods import WEIGHED_ON_DEV
 from hf_semisup.models.pair import TranslationPair
 from hf_semisup.options import NEW_MODEL_OPTIONS, RunOptions
 from hf_semisup.trainer import SemiSupervisedTrainer
-from hf_semisup.training.checkpoints import find_checkpoint
+from hf_semisup.training.checkpoints import find_checkpoint, is_resuming
 from hf_semisup.training.publishing import check_destination
 
 
@@ -56,6 +56,8 @@ def trainer_for(options: RunOptions, text: RunText, args: SemiSupervisedConfig) 
 
 def run(options: RunOptions, args: SemiSupervisedConfig, note: str | None = None) -> SemiSupervisedTrainer:
     """Train, and publish if the arguments name a local hub or ask for a push. `note` goes wherever scores do."""
+    if not is_resuming(args.resume_from_checkpoint):
+        find_checkpoint(Path(args.output_dir), None)  # refuses a used folder before the text is read
     text, choice = RunText(options), None
     if (
         args.method == WEIGHED_ON_DEV

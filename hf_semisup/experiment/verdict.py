@@ -16,7 +16,7 @@ from hf_semisup.evaluation.report import Curves, changed_sentences, write_report
 from hf_semisup.evaluation.scores import signatures
 from hf_semisup.evaluation.significance import standings
 from hf_semisup.evaluation.tables import COVERAGE_TITLE, SIGNIFICANCE_NOTE, Table, coverage_table, standings_table
-from hf_semisup.experiment.reranked import NEW, WITH_LM, language_model_for, reranked_systems
+from hf_semisup.experiment.reranked import NEW, WITH_LM, add_reranked_systems, language_model_for
 from hf_semisup.experiment.text import RunText
 from hf_semisup.files import read_json, write_json
 from hf_semisup.methods import BASELINE, RIVAL
@@ -105,11 +105,8 @@ def write_verdict(
         }
         if side == "target" and extras.language_model:
             model = language_model_for(extras.language_model, folder, text, trust_remote_code)
-            verdict["language_model_weights"] = weights = {}
-            for name, weight, found in reranked_systems(runs, outputs, model, text, lowercase, trust_remote_code):
-                weights[name] = weight
-                for set_name, translations in found.items():
-                    outputs[set_name][name] = translations
+            weights = add_reranked_systems(runs, outputs, model, text, lowercase, trust_remote_code)
+            verdict["language_model_weights"] = weights
             chosen = "; ".join(f"{name}: {weight:g}" for name, weight in weights.items())
             notes.append(f"The language model's weights, chosen on {dev}: {chosen}.")
         if side == "target" and extras.blind_sheet is not None:

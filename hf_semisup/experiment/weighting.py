@@ -10,9 +10,10 @@ from transformers import TrainerCallback, TrainerControl, TrainerState
 from transformers.trainer_utils import SaveStrategy
 
 from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.errors import InputError
 from hf_semisup.files import read_json
 from hf_semisup.trainer import SemiSupervisedTrainer
-from hf_semisup.training.assessment import Assessment
+from hf_semisup.training.assessment import Assessment, Assessor
 from hf_semisup.training.checkpoints import RESULTS_NAME, TRIALS_NAME, find_checkpoint
 
 WEIGHTS = (0.5, 1.0, 2.0)
@@ -24,11 +25,16 @@ class _StopBeforeJointSteps(TrainerCallback):
             control.should_save = control.should_training_stop = True
 
 
-def _dev_score(results: dict[str, Any], metric: str) -> float:
-    """Only the forward model learns from the pairs, so its score decides unless the metric names a direction."""
-    dev = next(scores for name, scores in results["after"].items() if name.startswith("dev"))
-    metrics, name = Assessment(dev, {}).metrics("eval"), metric.removeprefix("eval_")
-    return metrics.get(f"eval_forward_{name}", metrics.get(f"eval_{name}", metrics["eval_forward_bleu"]))
+def dev_score(after: dict[str, Any], metric: str) -> float:
+    """Only the forward model learns from the pairs, so its score decides unless the metric names the other."""
+    found = {}
+    for name in (name for name in after if name.startswith("dev")):
+        forward, reverse = after[name].values()
+        found[name] = Assessment({"forward": forward, "reverse": reverse if "reverse_" in metric else forward}, {})
+    scores = {name.removeprefix("eval_"): score for name, score in Assessor.dev_metrics(found, "eval").items()}
+    if (name := metric.removeprefix("eval_")) not in scores:
+        raise InputError(f"metric_for_best_model is {name!r}. Choose from {', '.join(scores)}.")
+    return scores[name]
 
 
 def with_best_weight(
@@ -66,7 +72,7 @@ def with_best_weight(
     for weight in WEIGHTS:
         if not (root / f"{weight:g}" / RESULTS_NAME).exists():
             trainer_for(trial(f"{weight:g}", start, target_weight=weight)).train()
-        scores[weight] = _dev_score(read_json(root / f"{weight:g}" / RESULTS_NAME), args.metric_for_best_model)
+        scores[weight] = dev_score(read_json(root / f"{weight:g}" / RESULTS_NAME)["after"], args.metric_for_best_model)
     best = (max if args.greater_is_better else min)(scores, key=scores.__getitem__)
     tried = ", ".join(f"{weight:g} gave {score:.2f}" for weight, score in scores.items())
     own = {name: getattr(args, name) for name in ("output_dir", "hub_dir", "push_to_hub")}

@@ -1,19 +1,19 @@
 """A new model's fixed output bias, which keeps each direction in its own language."""
 
 from collections.abc import Iterable
-from itertools import chain
 
 import torch
 from torch import Tensor
 
 from hf_semisup.models.direction import Tokens
+from hf_semisup.models.word_vectors import flat_tokens
 
 _PENALTY_PER_LOG_COUNT = 3.0
 _MAX_PENALTY = 10.0
 
 
 def _counts(rows: Iterable[Tokens], vocabulary: int) -> Tensor:
-    return torch.bincount(torch.tensor(list(chain(*rows)), dtype=torch.long), minlength=vocabulary)
+    return torch.bincount(torch.from_numpy(flat_tokens(rows)), minlength=vocabulary)
 
 
 def output_biases(pairs: list[tuple[Tokens, Tokens]], others: list[Tokens], vocabulary: int) -> Tensor:

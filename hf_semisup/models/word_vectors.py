@@ -3,6 +3,7 @@
 Training would take hundreds of steps to find what these counts show in seconds.
 """
 
+from collections.abc import Iterable
 from itertools import chain
 
 import numpy as np
@@ -19,7 +20,7 @@ _ALIGNMENT_CELLS = 10_000_000
 _ALIGNMENT_ROUNDS = 5
 
 
-def _flat(rows: list[Tokens]) -> np.ndarray:
+def flat_tokens(rows: Iterable[Tokens]) -> np.ndarray:
     return np.fromiter(chain.from_iterable(rows), np.int64)
 
 
@@ -31,7 +32,7 @@ def _leading_axes(matrix: Tensor, count: int) -> Tensor:
 
 def context_vectors(rows: list[Tokens], vocabulary: int, width: int) -> Tensor:
     """From the positive pointwise mutual information of each token with the commonest tokens around it."""
-    tokens = _flat(rows)
+    tokens = flat_tokens(rows)
     commonest = np.argsort(-np.bincount(tokens), kind="stable")[:_CONTEXT_TOKENS]
     columns = np.full(vocabulary, len(commonest))  # the other tokens share a last column, which is dropped
     columns[commonest] = np.arange(len(commonest))
@@ -49,7 +50,7 @@ def expected_links(pairs: list[tuple[Tokens, Tokens]], vocabulary: int) -> Tenso
     givers = np.concatenate([np.tile(source, len(target)) for source, target in pairs])
     choices = [len(source) for source, target in pairs for _ in target]
     given, place = (
-        np.repeat(_flat([target for _, target in pairs]), choices),
+        np.repeat(flat_tokens([target for _, target in pairs]), choices),
         np.repeat(np.arange(len(choices)), choices),
     )
     keys, link = np.unique(givers * vocabulary + given, return_inverse=True)

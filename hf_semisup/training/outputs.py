@@ -11,7 +11,7 @@ from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.evaluation.coverage import UnseenForms
 from hf_semisup.evaluation.report import Curves, changed_sentences, write_report
 from hf_semisup.evaluation.tables import Table, score_tables
-from hf_semisup.files import staged_folder, write_json, write_text
+from hf_semisup.files import staged_folder, write_json, write_lines
 from hf_semisup.methods import BASELINE
 from hf_semisup.options import SemiSupervisedOptions
 from hf_semisup.training import checkpoints
@@ -101,7 +101,7 @@ def write(
     with staged_folder(folder / checkpoints.TRANSLATIONS_NAME) as staged:
         for name, found in after.items():
             for direction, translations in found.translations.items():
-                write_text(staged / f"{name}.{direction}.txt", "".join(f"{text}\n" for text in translations))
+                write_lines(staged / f"{name}.{direction}.txt", translations)
     curves = Curves(state.log_history, record.viterbi)
     write_json(folder / checkpoints.HISTORY_NAME, asdict(curves))
     changes = {}

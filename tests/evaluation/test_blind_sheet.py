@@ -55,6 +55,19 @@ def test_a_filled_sheet_is_tallied_and_never_overwritten(sheet, tmp_path):
     assert f"p = {sign_test(60, 25):.3g}" in str(found)
 
 
+def test_a_row_far_down_counts_and_too_many_rows_are_refused(sheet, tmp_path, monkeypatch):
+    first = filled(path := sheet())[1]
+    book = load_workbook(path)
+    book.active.delete_rows(2)
+    for column, value in enumerate(first, 1):
+        book.active.cell(20_000, column, value)
+    book.save(path)
+    assert tally(path, tmp_path).wins == {"ours": 1, "theirs": 0}
+    monkeypatch.setattr("hf_semisup.evaluation.blind_sheet._MAX_ROWS", 100)
+    with pytest.raises(InputError, match="over 100 filled rows"):
+        tally(path, tmp_path)
+
+
 @pytest.mark.parametrize(("separator", "name"), [(",", "a.csv"), (";", "a.CSV"), ("\t", "a.txt")])
 def test_the_sheet_may_come_back_as_text_in_any_order(sheet, tmp_path, separator, name):
     header, *rows = filled(sheet())

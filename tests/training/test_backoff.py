@@ -7,7 +7,7 @@ import pytest
 from hf_semisup import InputError, SemiSupervisedTrainer
 from hf_semisup.corpus.backoff import Backoff, simplifiers, stem
 from hf_semisup.corpus.cleaning import vocabulary_of, words
-from hf_semisup.experiment.weighting import WEIGHTS
+from hf_semisup.experiment.weighting import WEIGHTS, dev_score
 from hf_semisup.models.pair import TranslationPair
 from tests.tiny import Stock, assert_close, assert_same_weights, autograd_gradient, cli, config, lines, step_gradient
 
@@ -103,6 +103,17 @@ def test_only_the_translator_practises_and_it_does_so_before_it_is_frozen(pair, 
     trainer.train()
     assert trainer.results["train"]["supervised_steps"] > 0
     assert "qq" in "".join(inputs["reverse"]) and "qq" not in "".join(inputs["forward"])
+
+
+@pytest.mark.parametrize(
+    ("metric", "expected"),
+    [("loss", 1), ("eval_bleu", 10), ("news_loss", 3), ("news_forward_bleu", 30), ("news_reverse_loss", 4)],
+)
+def test_the_weight_follows_the_metric_of_any_dev_set(metric, expected):
+    def scores(first):
+        return {name: {"loss": first + n, "bleu": 10 * (first + n)} for n, name in enumerate(("zh-en", "en-zh"))}
+
+    assert dev_score({"step": 7, "dev_chat": scores(1), "dev_news": scores(3), "test": scores(5)}, metric) == expected
 
 
 def test_the_weight_is_chosen_on_dev_and_its_run_is_kept(trained, corpus, tmp_path):

@@ -65,9 +65,10 @@ class RNNSearchDecoder(nn.Module):
             state = self.gru(torch.cat([previous, context], 1), state)
             states.append(state)
             contexts.append(context)
+        stacked = torch.stack(states, 1)
         if cache is not None:
-            _remember(cache.self_attention_cache, torch.stack(states, 1))
-        seen = self.dropout(torch.cat([torch.stack(states, 1), torch.stack(contexts, 1)], 2))
+            _remember(cache.self_attention_cache, stacked)
+        seen = self.dropout(torch.cat([stacked, torch.stack(contexts, 1)], 2))
         return torch.maximum(*self.maxout(torch.cat([seen, embedded], 2)).chunk(2, -1))
 
 
