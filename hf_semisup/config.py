@@ -69,6 +69,8 @@ _RANGES: dict[str, tuple[float, float]] = {
     "synthetic_weight": (0, math.inf),
     "ramp_steps": (0, math.inf),
     "top_k_share": (0, 1),
+    "word_dropout": (0, 1),
+    "subword_dropout": (0, 1),
     "max_oov_ratio": (0, 1),
     "collapse_ratio": (0, 1),
     "label_smoothing_factor": (0, 1),
@@ -109,7 +111,7 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
     logging_steps: float = option(0.02, "Steps between logs. Below 1, a share of the run.")
     logging_nan_inf_filter: bool = option(False, "Hide non-finite losses from the log.")
     eval_strategy: str | None = option(None, "no, steps or epoch. Default: steps if there is a dev set.")
-    eval_steps: float | None = option(None, "Steps between evaluations. Default: a tenth of the run.")
+    eval_steps: float | None = option(None, "Steps between evaluations. Default: 0.1 of the run, or 0.2 if untrained.")
     save_steps: float | None = option(None, "Steps between checkpoints. Default: as eval_steps.")
     load_best_model_at_end: bool | None = option(None, "End with the best weights. Default: if there is a dev set.")
     metric_for_best_model: str = option("bleu", "The dev score that decides: bleu, chrf, loss, forward_bleu, ...")

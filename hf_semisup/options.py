@@ -39,7 +39,7 @@ class SemiSupervisedOptions:
     top_k_share: float | Open = option(
         None,
         "The share of the joint steps, at their end, that search k latents; the others search one. "
-        "Default: 1, or 0.3 for untrained models with the default method and k.",
+        "Default: 1, or 0 for untrained models with the default method and k.",
     )
     posterior_samples: int | Open = option(
         None, "Latents drawn from the posterior for the gradient; 0 weighs them all exactly. Default: the method's."
@@ -84,7 +84,7 @@ class SemiSupervisedOptions:
     )
     max_sentence_tokens: int = option(256, "Longer training sentences are skipped and counted.")
     supervised_steps: int | None = option(
-        None, "Steps on parallel text alone before the joint ones. Default: 0, or 0.55 of the run if untrained."
+        None, "Steps on parallel text alone before the joint ones. Default: 0, or half of the run if untrained."
     )
     time_budget: float | None = option(
         None, "Minutes of training steps, in place of max_steps. Evaluation and saving come on top."
@@ -98,6 +98,14 @@ class SemiSupervisedOptions:
     )
     sampled_softmax: int | Open = option(
         None, "Wrong tokens that a pass draws for its softmax; 0 takes all. Default: 768 for new models on a CPU."
+    )
+    word_dropout: float | Open = option(
+        None,
+        "Share of the parallel tokens hidden from the models. Default: 0, or 0.1 in long runs of new models.",
+    )
+    subword_dropout: float | Open = option(
+        None,
+        "Chance that a token of a parallel source is split in two. Default: 0, or 0.1 in long runs of new models.",
     )
     lora_rank: int | None = option(None, "Train LoRA adapters of this rank in place of all the weights.")
     lora_alpha: int | None = option(None, "LoRA's scale. Default: twice the rank.")

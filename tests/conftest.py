@@ -40,6 +40,7 @@ def trained(shared, corpus):
             rows = read_rows(corpus, "train")
             size = {"width": 32, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0.0, "sharing": "none"}
             args = config(folder, max_steps=270, per_device_train_batch_size=16, learning_rate=1e-2)
+            args.word_dropout = args.subword_dropout = 0.0
             pair = TranslationPair.from_scratch(rows, "zh", "en", **size)
             SemiSupervisedTrainer(pair, args, train_dataset=rows).train()
     return folder

@@ -14,6 +14,7 @@ from hf_semisup.errors import InputError
 Item = TypeVar("Item")
 
 _BATCHES_SORTED_TOGETHER = 32
+_BATCHES_PER_LONG_ONE = 16
 _USUAL_SENTENCE_TOKENS = 16
 
 
@@ -141,12 +142,22 @@ class EndlessBatches(Generic[Item]):
                     wanted = len(items) if self._size.in_tokens else len(items) + -len(items) % unit
         return items, lengths, Position(epoch, number, too_long=self.too_long)
 
+    def _cut(self, lengths: np.ndarray, seed: str) -> list[np.ndarray]:
+        if self._strategy != "random":
+            return epoch_batches(lengths, self._size, self._strategy, seed)
+        # A search lasts as long as its longest sentence, so the longest few keep to batches of their own.
+        by_length = self._size.cut(lengths.argsort(kind="stable"), lengths)
+        mixed_count = len(by_length) - len(by_length) // _BATCHES_PER_LONG_ONE
+        mixed = np.concatenate(by_length[:mixed_count])
+        batches = [mixed[batch] for batch in epoch_batches(lengths[mixed], self._size, "random", seed)]
+        return random.Random(seed).sample(batches + by_length[mixed_count:], len(by_length))
+
     def _draw(self) -> Iterator[list[Item]]:
         lines = self._lines()
         while True:
             items, lengths, following = self._pool(lines)
             seed = f"{self._seed}/{self.position.epoch}/{self.position.line}"
-            for batch in epoch_batches(np.array(lengths), self._size, self._strategy, seed)[self.position.batches :]:
+            for batch in self._cut(np.array(lengths), seed)[self.position.batches :]:
                 self.position = replace(self.position, batches=self.position.batches + 1)
                 yield [items[index] for index in batch]
             self.position = following

@@ -35,6 +35,8 @@ _INHERITED = (
     "weight_decay",
     "label_smoothing_factor",
     "sampled_softmax",
+    "word_dropout",
+    "subword_dropout",
     "train_sampling_strategy",
 )
 _RESTART_RATE_SHARE = 0.4

@@ -90,7 +90,8 @@ def _fast_search(
     tokens, real = padded(sources, direction.pad_token)
     packing = Packing.of_sources(real, head.weight)
     with our_attention(model), _only(direction, settings, limits):
-        encoded = packing.spread(run_packed(model.get_encoder(), tokens, PackedLayout(packing))[:, 0])
+        packed = run_packed(model.get_encoder(), tokens, PackedLayout(packing))[:, 0]
+        encoded = packed[torch.from_numpy(real.cumsum().reshape(real.shape) - 1).to(device)]
         beams = model.generate(
             encoder_outputs=BaseModelOutput(last_hidden_state=encoded),
             attention_mask=torch.from_numpy(real).to(device),

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 _ROWS_HINT = 256
-_HAS_WIDE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_LARGE_WEIGHT = 1 << 20
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_HAS_WIDE_ONEDNN = _HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def round_up(count: int) -> int:
@@ -25,19 +27,19 @@ def compute_dtype(weight: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
 
 
-def _suits_onednn(weight: Tensor) -> bool:
-    return weight.device.type == "cpu" and compute_dtype(weight) == weight.dtype == torch.float32 and _HAS_WIDE_ONEDNN
+def _is_cpu_float32(weight: Tensor) -> bool:
+    return weight.is_cpu and compute_dtype(weight) == weight.dtype == torch.float32
 
 
 def compiles_shapes(weight: Tensor) -> bool:
     """Whether products with this weight go to oneDNN, so that row counts are worth rounding."""
-    return weight.is_cpu and (_suits_onednn(weight) or compute_dtype(weight).itemsize < 4)
+    return _HAS_WIDE_ONEDNN if _is_cpu_float32(weight) else weight.is_cpu and compute_dtype(weight).itemsize < 4
 
 
 def fixed_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
     """A linear layer without gradients, its weights cast or packed once."""
-    if _suits_onednn(weight):
-        # Stock float32 products go to MKL, which does not use AVX-512 on AMD processors.
+    if _is_cpu_float32(weight) and (_HAS_WIDE_ONEDNN or (_HAS_ONEDNN and weight.numel() >= _LARGE_WEIGHT)):
+        # Stock float32 products go to MKL, which packs the weight at each call, and uses no AVX-512 on AMD processors.
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _ROWS_HINT)
         return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
     dtype = compute_dtype(weight)

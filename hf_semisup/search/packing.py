@@ -1,12 +1,13 @@
 """Run a model's layers on real tokens only, and once for a prefix that several outputs share.
 
 The model embeds padded rows as usual. On the way into its layers the tokens that matter are picked out
-into one list, [tokens, 1, width]. Only attention needs their order, and spreads them on a grid for itself.
+into one list, [tokens, 1, width]. Only attention needs their order, and spreads them on grids for itself.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -19,6 +20,8 @@ from hf_semisup.search.attention import as_bias, attention
 from hf_semisup.search.kernels import compiles_shapes
 
 _ROUND_TO = 64
+_SMALLEST_BAND = 12
+_BAND_GROWTH = 2
 
 
 def padded(rows: list[Tokens], filler: int) -> tuple[np.ndarray, np.ndarray]:
@@ -30,37 +33,61 @@ def padded(rows: list[Tokens], filler: int) -> tuple[np.ndarray, np.ndarray]:
     return values, real
 
 
-@dataclass(frozen=True)
-class Packing:
-    """How a list of tokens maps to the padded input, and to a [groups, cells] grid with one group per source."""
+def _bands(sizes: np.ndarray, weight: Tensor) -> list[np.ndarray]:
+    """Groups of like size. A CPU spends as long on attention's padding as on text, and a GPU longer on another call."""
+    ranks = np.ceil(np.log(sizes.clip(min=_SMALLEST_BAND) / _SMALLEST_BAND) / np.log(_BAND_GROWTH)) * weight.is_cpu
+    return [np.flatnonzero(ranks == rank) for rank in np.unique(ranks)]
 
-    from_input: Tensor  # [tokens]
-    from_grid: Tensor  # [tokens]
-    to_grid: Tensor  # [groups * cells]
+
+@dataclass(frozen=True)
+class Grid:
+    """The tokens of some groups as [groups, cells], with one group per source."""
+
     positions: Tensor  # [groups, cells]: each token's place in its sentence
     bias: Tensor  # [groups, 1, cells or 1, cells]: -inf where self-attention may not look
 
+
+@dataclass(frozen=True)
+class Packing:
+    """How a list of tokens maps to the padded input, and to a grid for each band of groups."""
+
+    from_input: Tensor  # [tokens]
+    from_grids: Tensor  # [tokens]
+    to_grids: Tensor  # [the cells of all grids]
+    grids: list[Grid]
+
     @classmethod
-    def _of(cls, inputs: np.ndarray, length: int, filled: np.ndarray, visible: np.ndarray, weight: Tensor) -> "Packing":
-        device = weight.device
-        to_grid = np.zeros(filled.shape, dtype=np.int64)
-        to_grid[filled] = np.arange(len(inputs))
-        # Copies of the first token round the count up. Nothing reads them.
+    def _of(
+        cls, taken: np.ndarray, filled: np.ndarray, visible: np.ndarray, bands: list[np.ndarray], weight: Tensor
+    ) -> "Packing":
+        """`taken` marks the input's tokens, which go in order into the `filled` cells of [groups, cells]."""
+        on_device = partial(torch.as_tensor, device=weight.device)
+        inputs, numbers = np.flatnonzero(taken), np.full(filled.shape, -1)
+        numbers[filled] = np.arange(len(inputs))
+        cells, grids = [], []
+        for band in bands:
+            width = filled[band].sum(1).max()
+            cells.append(numbers[band, :width])
+            positions = on_device(inputs[cells[-1].clip(min=0)] % taken.shape[1])
+            grids.append(Grid(positions, as_bias(on_device(visible[band, :width, :width]))[:, None]))
+        to_grids = np.concatenate(cells, axis=None)
+        from_grids = to_grids.argsort(kind="stable")[-len(inputs) :]
+        # Copies of one token round the count up. Nothing reads them.
         spare = (0, -len(inputs) % _ROUND_TO if compiles_shapes(weight) else 0)
-        arrays = np.pad(inputs, spare), np.pad(np.flatnonzero(filled), spare), to_grid.ravel(), inputs[to_grid] % length
-        from_input, from_grid, spread, positions = (torch.from_numpy(array).to(device) for array in arrays)
-        return cls(from_input, from_grid, spread, positions, as_bias(torch.from_numpy(visible).to(device))[:, None])
+        arrays = np.pad(inputs, spare), np.pad(from_grids, spare), to_grids.clip(min=0)
+        from_input, from_cells, to_cells = map(on_device, arrays)
+        return cls(from_input, from_cells, to_cells, grids)
 
     @classmethod
-    def of_sources(cls, real: np.ndarray, weight: Tensor) -> "Packing":
+    def of_sources(cls, real: np.ndarray, weight: Tensor, bands: list[np.ndarray] | None = None) -> "Packing":
         """`weight` is any of the model's. It tells the device and precision."""
-        return cls._of(np.flatnonzero(real), real.shape[1], real, real[:, None], weight)
+        return cls._of(real, real, real[:, None], bands or _bands(real.sum(1), weight), weight)
 
     @classmethod
-    def of_targets(
-        cls, targets: np.ndarray, real: np.ndarray, groups: np.ndarray, weight: Tensor
-    ) -> tuple["Packing", np.ndarray]:
-        """Pack each group's rows as a prefix tree. Also gives, for [rows, length], each token's place in the list.
+    def of_examples(
+        cls, real_sources: np.ndarray, targets: np.ndarray, real: np.ndarray, groups: np.ndarray, weight: Tensor
+    ) -> tuple["Packing", "Packing", np.ndarray]:
+        """Pack the sources, and each one's targets as a prefix tree. Also gives each target token's place in its list.
 
         Rows must be sorted by group and then by their tokens, so that a row shares most with the one before it.
         """
@@ -79,14 +106,17 @@ class Packing:
         visible = np.zeros((*filled.shape, filled.shape[1]), dtype=bool)
         visible[groups[rows, None], cells[rows, depths, None], ancestors] = True
         visible[~filled, 0] = True  # a softmax over nothing is NaN
-        return cls._of(np.flatnonzero(new), length, filled, visible, weight), places
+        bands = _bands(np.maximum(counts, real_sources.sum(1)), weight)
+        return cls.of_sources(real_sources, weight, bands), cls._of(new, filled, visible, bands, weight), places
 
     def pack(self, hidden: Tensor) -> Tensor:
         return hidden if hidden.shape[1] == 1 else hidden.flatten(0, 1).index_select(0, self.from_input)[:, None]
 
-    def spread(self, packed: Tensor) -> Tensor:
-        """[tokens, ...] to [groups, cells, ...]."""
-        return packed.index_select(0, self.to_grid).unflatten(0, self.positions.shape)
+    def spread(self, packed: Tensor) -> list[Tensor]:
+        """[tokens, heads, 1, width] to [groups, heads, cells, width] for each grid."""
+        shapes = [grid.positions.shape for grid in self.grids]
+        parts = packed.flatten(1, 2).index_select(0, self.to_grids).split([shape.numel() for shape in shapes])
+        return [part.unflatten(0, shape).transpose(1, 2) for part, shape in zip(parts, shapes, strict=True)]
 
 
 class PackedLayout:
@@ -94,28 +124,26 @@ class PackedLayout:
 
     def __init__(self, own: Packing, source: Packing | None = None) -> None:
         self.own, self.source = own, source
-        self._self_bias = own.bias
+        self._self_biases = [grid.bias for grid in own.grids]
 
     def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, **settings: Any) -> Tensor:
         if self.source is not None and not module.is_causal:
-            keys, bias = self.source, self.source.bias
+            keys, biases = self.source, [grid.bias for grid in self.source.grids]
         else:
             if getattr(module, "has_relative_attention_bias", False):
-                self._self_bias = self.own.bias + self._relative_bias(module)
-            keys, bias = self.own, self._self_bias
-        query, key, value = (
-            packing.spread(packed.flatten(1, 2)).transpose(1, 2)
-            for packing, packed in ((self.own, query), (keys, key), (keys, value))
-        )
-        return attention(query, key, value, bias, settings).flatten(0, 1).index_select(0, self.own.from_grid)[:, None]
+                self._self_biases = [grid.bias + _relative_bias(module, grid.positions) for grid in self.own.grids]
+            keys, biases = self.own, self._self_biases
+        bands = zip(self.own.spread(query), keys.spread(key), keys.spread(value), biases, strict=True)
+        attended = torch.cat([attention(*band, settings).flatten(0, 1) for band in bands])
+        return attended.index_select(0, self.own.from_grids)[:, None]
 
-    def _relative_bias(self, module: Any) -> Tensor:
-        """T5's position bias, which its first layer holds for the whole stack."""
-        positions = self.own.positions
-        length = positions.shape[1]
-        table = module.compute_bias(length, length, device=positions.device)[0].flatten(1)
-        pairs = positions[:, :, None] * length + positions[:, None, :]
-        return table.index_select(1, pairs.flatten()).unflatten(1, pairs.shape).transpose(0, 1)
+
+def _relative_bias(module: Any, positions: Tensor) -> Tensor:
+    """T5's position bias, which its first layer holds for the whole stack."""
+    length = positions.shape[1]
+    table = module.compute_bias(length, length, device=positions.device)[0].flatten(1)
+    pairs = positions[:, :, None] * length + positions[:, None, :]
+    return table.index_select(1, pairs.flatten()).unflatten(1, pairs.shape).transpose(0, 1)
 
 
 @contextmanager

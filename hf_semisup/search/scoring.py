@@ -67,7 +67,7 @@ class _Rows:
     decoder_inputs: np.ndarray
 
     @classmethod
-    def of(cls, direction: Direction, examples: list[Example]) -> "_Rows":
+    def of(cls, direction: Direction, examples: list[Example], word_dropout: float) -> "_Rows":
         order = sorted(range(len(examples)), key=examples.__getitem__)
         sources: list[Tokens] = []
         groups, tree_tokens = [], 0
@@ -80,7 +80,11 @@ class _Rows:
             groups.append(len(sources) - 1)
         targets, real = padded([examples[index][1] for index in order], direction.pad_token)
         inputs = np.insert(targets[:, :-1], 0, direction.start_token, axis=1)
-        return cls(order, *padded(sources, direction.pad_token), np.array(groups), targets, real, inputs)
+        read, real_read = padded(sources, direction.pad_token)
+        if word_dropout:
+            for tokens in (read, inputs[:, 1:]):
+                tokens[(torch.rand(tokens.shape) < word_dropout).numpy()] = direction.pad_token
+        return cls(order, read, real_read, np.array(groups), targets, real, inputs)
 
     def totals(self, token_scores: Tensor) -> Tensor:
         """[rows, length] to a sum for each example, in the order given."""
@@ -89,12 +93,15 @@ class _Rows:
         return sums.index_select(0, torch.from_numpy(np.argsort(self.order)).to(device))
 
 
-def packed_log_probs(direction: Direction, examples: list[Example], smoothing: float = 0.0, sampled: int = 0) -> Tensor:
-    model, rows = direction.model, _Rows.of(direction, examples)
+def packed_log_probs(
+    direction: Direction, examples: list[Example], smoothing: float = 0.0, sampled: int = 0, word_dropout: float = 0.0
+) -> Tensor:
+    model, rows = direction.model, _Rows.of(direction, examples, word_dropout)
     head = Head.of(model)
     device = head.weight.device
-    sources = Packing.of_sources(rows.real_sources, head.weight)
-    targets, places = Packing.of_targets(rows.targets, rows.real_targets, rows.groups, head.weight)
+    sources, targets, places = Packing.of_examples(
+        rows.real_sources, rows.targets, rows.real_targets, rows.groups, head.weight
+    )
     with our_attention(model), quick_dropout(model, device):
         encoded = run_packed(model.get_encoder(), rows.sources, PackedLayout(sources))
         layout = PackedLayout(targets, sources)
@@ -108,9 +115,11 @@ def packed_log_probs(direction: Direction, examples: list[Example], smoothing: f
     return rows.totals(scores.index_select(0, torch.from_numpy(places).to(device).flatten()).view(places.shape))
 
 
-def stock_log_probs(direction: Direction, examples: list[Example], smoothing: float = 0.0) -> Tensor:
+def stock_log_probs(
+    direction: Direction, examples: list[Example], smoothing: float = 0.0, word_dropout: float = 0.0
+) -> Tensor:
     """The same through the model's own `forward`, for any encoder-decoder."""
-    model, rows = direction.model, _Rows.of(direction, examples)
+    model, rows = direction.model, _Rows.of(direction, examples, word_dropout)
     sources, mask, groups, inputs, labels = (
         torch.from_numpy(array).to(model.device)
         for array in (rows.sources, rows.real_sources.astype(np.int64), rows.groups, rows.decoder_inputs, rows.targets)
@@ -153,16 +162,19 @@ def has_fast_path(direction: Direction) -> bool:
     return _checked[model]
 
 
-def log_probs(direction: Direction, examples: list[Example], smoothing: float = 0.0, sampled: int = 0) -> Tensor:
+def log_probs(
+    direction: Direction, examples: list[Example], smoothing: float = 0.0, sampled: int = 0, word_dropout: float = 0.0
+) -> Tensor:
     """[examples] log-probabilities. With `smoothing` the values stay, and the gradient is label-smoothed.
 
     With `sampled`, the fast path estimates them from so many tokens beside the examples' own.
+    `word_dropout` is the share of tokens that the model reads as padding, in the source and in the target so far.
     """
     # Checkpointed layers run again during the backward pass, when our hooks are gone.
     recomputes = torch.is_grad_enabled() and is_checkpointing(direction.model)
     if recomputes or not has_fast_path(direction):
-        return stock_log_probs(direction, examples, smoothing)
-    return packed_log_probs(direction, examples, smoothing, sampled)
+        return stock_log_probs(direction, examples, smoothing, word_dropout)
+    return packed_log_probs(direction, examples, smoothing, sampled, word_dropout)
 
 
 def fixed_log_probs(direction: Direction, examples: list[Example], slice_tokens: int = CPU_SLICE_TOKENS) -> Tensor:

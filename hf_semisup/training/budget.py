@@ -8,7 +8,7 @@ from hf_semisup.training.plan import SUPERVISED_SHARE
 UNKNOWN_STEPS = 100_000_000
 
 _MEASURED_SHARE = 0.4
-_GUESSED_JOINT_COST = 5  # in supervised steps; it only shapes the learning rate until joint steps are timed
+_GUESSED_JOINT_COST = 4  # in supervised steps; it only shapes the learning rate until joint steps are timed
 _SUPERVISED_TIME = SUPERVISED_SHARE / (SUPERVISED_SHARE + (1 - SUPERVISED_SHARE) * _GUESSED_JOINT_COST)
 _GUESSED_LATENT_COST = 0.35  # of each latent after the first, in joint steps with one
 

@@ -24,6 +24,8 @@ _WHERE_NOT_STORED = {
     "sampled_softmax": 0,
     "train_sampling_strategy": "group_by_length",
     "top_k_share": 1.0,
+    "word_dropout": 0.0,
+    "subword_dropout": 0.0,
 }
 
 logger = logging.getLogger(__name__)

@@ -12,13 +12,15 @@ from hf_semisup.config import MUON, SemiSupervisedConfig
 from hf_semisup.corpus.batching import BatchSize
 from hf_semisup.methods import DEFAULT_METHOD, EXACT
 from hf_semisup.models.pair import TranslationPair
+from hf_semisup.models.subword_dropout import merged_from
 from hf_semisup.options import LENGTH_OPTIONS
 from hf_semisup.search.scoring import CPU_SLICE_TOKENS, fixed_log_probs, has_fast_path
 from hf_semisup.training.corpora import Corpora
 from hf_semisup.training.step import examples_of
 
-SUPERVISED_SHARE = 0.55
-_TOP_K_SHARE = 0.3
+SUPERVISED_SHARE = 0.5
+_TOKEN_NOISE = 0.1
+_PASSES_THAT_MEMORISE = 4
 
 _ACTIVATION_BYTES = 64  # for each token, layer and unit of width
 _PROBE_PAIRS = 32
@@ -51,7 +53,7 @@ def is_untrained(model: TranslationPair, corpora: Corpora) -> bool:
 
 def _sentences_from_scratch(pairs: int, has_joint_steps: bool, args: SemiSupervisedConfig) -> float:
     """How many pairs to show untrained models. The smaller the corpus, the more passes it needs."""
-    per_root = 1_200 if has_joint_steps else 1_750  # joint steps cost several times as much
+    per_root = 1_400 if has_joint_steps else 1_750  # joint steps cost several times as much
     speed = 4 if args.device.type != "cpu" else 1.5 if args.bf16 else 1
     return max(per_root * math.sqrt(pairs) * speed, 2 * pairs)
 
@@ -110,8 +112,8 @@ def choose(args: SemiSupervisedConfig, model: TranslationPair, corpora: Corpora,
     settle("slice_tokens", slice_tokens_for(model, args.device))
 
     # While the models are poor, more sentences are worth more than better latents.
-    starts_greedy = untrained and args.method == DEFAULT_METHOD and "k" in args.from_method
-    settle("top_k_share", _TOP_K_SHARE if starts_greedy else 1.0)
+    is_greedy = untrained and args.method == DEFAULT_METHOD and "k" in args.from_method
+    settle("top_k_share", 0.0 if is_greedy else 1.0)
 
     usual_epochs = 3.0
     if untrained and pairs:
@@ -122,6 +124,12 @@ def choose(args: SemiSupervisedConfig, model: TranslationPair, corpora: Corpora,
         epoch_steps = len(size.cut(corpora.lengths.argsort(), corpora.lengths))
         steps = math.ceil(epochs * epoch_steps)
         plan.values["max_steps"] = steps
+    passes = epochs if args.max_steps < 0 or args.batch_tokens else steps * batch * shares / max(pairs, 1)
+    noise = _TOKEN_NOISE if model.is_new and passes >= _PASSES_THAT_MEMORISE else 0.0
+    settle("word_dropout", noise)
+    if settle("subword_dropout", noise):
+        for direction in model.directions.values():
+            merged_from(direction.tokenizer)  # refuses another kind of tokenizer before the run begins
     if args.max_steps < 0:
         plan.left_open.add("max_steps")
     settle("warmup_steps", (0.05 if steps < 0 else steps // 20) if untrained else 0)
@@ -132,6 +140,6 @@ def choose(args: SemiSupervisedConfig, model: TranslationPair, corpora: Corpora,
     settle("supervised_steps", first_steps if must_learn_first and corpora.has_joint_steps else 0)
 
     strategy = settle("eval_strategy", ("epoch" if args.save_strategy == "epoch" else "steps") if has_dev else "no")
-    settle("save_steps", settle("eval_steps", args.save_steps or 0.1))
+    settle("save_steps", settle("eval_steps", args.save_steps or (0.2 if untrained else 0.1)))
     settle("load_best_model_at_end", strategy != "no" and args.save_strategy != "no")
     return plan

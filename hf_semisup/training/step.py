@@ -19,7 +19,8 @@ from hf_semisup.corpus.backoff import Backoff
 from hf_semisup.corpus.batching import within_budget
 from hf_semisup.corpus.parallel import Pair
 from hf_semisup.models.direction import Direction, Tokens
-from hf_semisup.models.pair import TranslationPair
+from hf_semisup.models.pair import ROLES, TranslationPair
+from hf_semisup.models.subword_dropout import with_merges_undone
 from hf_semisup.objective.round_trip import (
     autoencoder_loss,
     effective_sample_size,
@@ -47,6 +48,13 @@ def examples_of(
     return [example for example in encoded if max(map(len, example)) <= direction.max_tokens]
 
 
+def _resegmented(direction: Direction, example: Example, rate: float, seed: str) -> Example:
+    source, target = example
+    # Seeded by the sentence, so that it is split alike on whichever rank it falls.
+    pieces = with_merges_undone(direction.tokenizer, source, rate, f"{seed}/{source}")
+    return pieces if len(pieces) <= direction.max_tokens else source, target
+
+
 @dataclass(frozen=True)
 class EncodedBatch:
     """A batch in tokens. Its keys name the terms of the loss, as they are logged."""
@@ -64,7 +72,12 @@ class EncodedBatch:
             practised: Callable[[str], str] = (
                 partial(backoff.for_practice, seed=f"{args.seed}/{step}") if backoff else str
             )
-            labelled[role] = direction, examples_of(direction, role, batch.pairs, practised)
+            examples = examples_of(direction, role, batch.pairs, practised)
+            if args.subword_dropout:
+                examples = [
+                    _resegmented(direction, one, args.subword_dropout, f"{args.seed}/{step}") for one in examples
+                ]
+            labelled[role] = direction, examples
         for role in _SYNTHETIC_LEARNERS[args.synthetic_side]:
             examples = examples_of(directions[role], role, batch.synthetic, partial(tagged, args.synthetic_tag))
             labelled[f"synthetic_{role}"] = directions[role], examples
@@ -105,7 +118,7 @@ class StepLoss:
 
     def _scale(self, term: str) -> float:
         weight = 1.0
-        if term not in ("forward", "reverse"):
+        if term not in ROLES:
             weight = self.ramp * getattr(self.args, f"{term.partition('_')[0]}_weight")
         # DDP takes the mean over ranks of what should be summed.
         return weight * self.args.world_size / self.observed_tokens[term]
@@ -166,7 +179,8 @@ class StepLoss:
 
         def loss(part: list[tuple[Example, float]], _: TranslationPair) -> Tensor:
             estimate = self.args.label_smoothing_factor, self.args.sampled_softmax
-            scores = log_probs(direction, [example for example, _ in part], *estimate)
+            word_dropout = self.args.word_dropout if term in ROLES else 0.0
+            scores = log_probs(direction, [example for example, _ in part], *estimate, word_dropout)
             total = weighted_loss(scores.new_tensor([weight for _, weight in part]), scores)
             if counted:
                 self._count(term, total)

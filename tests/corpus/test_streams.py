@@ -17,9 +17,9 @@ from hf_semisup.training.loader import StepLoader
 from tests.tiny import config, lines
 
 
-def stream(text, size, position=None):
+def stream(text, size, position=None, order="group_by_length"):
     return EndlessBatches(
-        text.shuffled, bool, lambda texts: list(map(len, texts)), 99, size, "0", "text", position or Position()
+        text.shuffled, bool, lambda texts: list(map(len, texts)), 99, size, "0", "text", position or Position(), order
     )
 
 
@@ -50,6 +50,22 @@ def test_a_stream_resumes_anywhere_and_reshuffles_when_it_wraps(size, kind):
     for start in range(0, 55, 5):
         resumed = stream(text, size, positions[start])
         assert [next(resumed) for _ in range(5)] == batches[start : start + 5]
+
+
+@pytest.mark.parametrize("count", [3, 64, 70])
+def test_mixed_batches_keep_the_longest_sentences_apart_and_lose_none(count):
+    texts = ["x" * length for length in range(1, count + 1)]
+    text = MonolingualText(texts, "text")
+    unbroken, batches, positions = stream(text, BatchSize(2), order="random"), [], []
+    for _ in range(count):
+        positions.append(unbroken.position)
+        batches.append(sorted(map(len, next(unbroken))))
+    assert Counter(length for batch in batches for length in batch).keys() == set(range(1, count + 1))
+    if count == 64:
+        assert batches.count([61, 62]) == batches.count([63, 64]) == 2
+        assert np.mean([np.ptp(batch) for batch in batches]) > 10
+    for start in range(0, count, 9):
+        assert sorted(map(len, next(stream(text, BatchSize(2), positions[start], "random")))) == batches[start]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,5 +1,7 @@
 """Each fast path against stock transformers."""
 
+import random
+
 import pytest
 import torch
 
@@ -8,6 +10,7 @@ from hf_semisup.search.beam import best_continuations
 from hf_semisup.search.generation import search, settings_of
 from hf_semisup.search.kernels import dropout
 from hf_semisup.search.latents import LiveSearch
+from hf_semisup.search.packing import Packing, padded
 from hf_semisup.search.scoring import has_fast_path, log_probs, packed_log_probs, stock_log_probs
 from hf_semisup.search.translation import translate
 from tests.tiny import FAMILIES, SENTENCES, Stock, assert_close, autograd_gradient, lines, random_direction
@@ -38,6 +41,19 @@ def test_scores_and_gradients_equal_the_models_forward(direction, inputs, score)
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4)
     incoming = torch.linspace(-1, 2, len(examples))
     assert_close(*(autograd_gradient(direction.model, scores @ incoming) for scores in (found, expected)))
+
+
+def test_sentences_of_very_different_lengths_score_as_each_does_alone(direction):
+    generator = random.Random(0)
+    texts = [" ".join(generator.choices(["a", "cat", "the"], k=count)) for count in (1, 1, 2, 4, 7, 12)]
+    sources, targets = texts + texts[:2], generator.choices(texts, k=8)
+    examples = list(zip(direction.encode_sources(sources), direction.encode_targets(targets), strict=True))
+    real = padded([source for source, _ in examples], 0)[1]
+    assert len(Packing.of_sources(real, torch.zeros(1)).grids) > 1
+    found = packed_log_probs(direction, examples)
+    expected = torch.cat([stock_log_probs(direction, [example]) for example in examples])
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4)
+    assert_close(*(autograd_gradient(direction.model, scores.sum()) for scores in (found, expected)))
 
 
 def test_a_sampled_softmax_has_the_whole_sum_and_nearly_its_gradient_on_average():

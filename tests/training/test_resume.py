@@ -42,6 +42,8 @@ def trainer(trained, rows, corpus):
             "ramp_steps": 0.5,
             "top_k_share": 0.5,
             "sampled_softmax": 8,
+            "word_dropout": 0.1,
+            "subword_dropout": 0.1,
             "train_sampling_strategy": "random",
         },
         {"method": "back-translation", "latent_search": "sample", "optim": "adamw_torch", "backoff": "stem"},

@@ -156,7 +156,7 @@ def test_only_the_last_joint_steps_search_k_latents(pair, rows, corpus, tmp_path
     new = type(pair).from_scratch(rows, "zh", "en", width=8)
     chosen = ({}, {"k": 2}, {"method": "autoencoder"})
     assert [SemiSupervisedTrainer(new, config(tmp_path, **one), **data).args.top_k_share for one in chosen] == [
-        0.3,
+        0,
         1,
         1,
     ]
