@@ -7,7 +7,8 @@ from hf_semisup.training.plan import SUPERVISED_SHARE
 
 UNKNOWN_STEPS = 100_000_000
 
-_MEASURED_SHARE = 0.4
+_MEASURED_SHARE = 0.8
+_MEASURED_SHARE_IF_K_CHANGES = 0.4  # the change is placed by the steps, so they must settle before it
 _GUESSED_JOINT_COST = 4  # in supervised steps; it only shapes the learning rate until joint steps are timed
 _SUPERVISED_TIME = SUPERVISED_SHARE / (SUPERVISED_SHARE + (1 - SUPERVISED_SHARE) * _GUESSED_JOINT_COST)
 _GUESSED_LATENT_COST = 0.35  # of each latent after the first, in joint steps with one
@@ -15,9 +16,10 @@ _GUESSED_LATENT_COST = 0.35  # of each latent after the first, in joint steps wi
 
 @dataclass
 class TimeBudget:
-    """Estimates the run's steps from its speed, and fixes them once 40% of the last phase has passed.
+    """Estimates the run's steps from its speed, and fixes them once most of the last phase has passed.
 
-    Speed cannot be measured beforehand: search time depends on how well the models have learnt to stop.
+    Speed cannot be measured beforehand: search time depends on how well the models have learnt to stop, and
+    a frozen translator has no work once the text repeats.
     """
 
     seconds: float
@@ -53,7 +55,8 @@ class TimeBudget:
         else:
             remaining = self.seconds - elapsed
             start = self.phase[0][1]
-            self.is_fixed = elapsed - start >= _MEASURED_SHARE * (self.seconds - start)
+            measured = _MEASURED_SHARE_IF_K_CHANGES if 0 < self.top_k_share < 1 else _MEASURED_SHARE
+            self.is_fixed = elapsed - start >= measured * (self.seconds - start)
             if self.top_k_share < 1 and step <= self.steps - self.top_k_share * (self.steps - self.supervised_steps):
                 # Only steps with one latent have been timed.
                 done, dearer = step - self.supervised_steps, self.top_k_share * _GUESSED_LATENT_COST * (self.k - 1)

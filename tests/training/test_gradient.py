@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerFast
 from benchmarks.textbook import autoencoder, round_trip_scores
 from hf_semisup import TranslationPair
 from hf_semisup.models.direction import Direction
+from hf_semisup.training.round_trips import Route
 from tests.tiny import (
     PLAIN_STEP,
     ROOT,
@@ -253,12 +254,18 @@ def test_two_processes_give_the_gradient_log_and_scores_of_one(pair, trained, da
         assert len(lines(tmp_path / name / "translations/dev.zh-en.txt")) == 7
 
 
-@pytest.mark.parametrize("method", ["autoencoder", "round-trip"])
-def test_bf16_gives_every_parameter_its_gradient(pair, data, tmp_path, method):
-    options = {"method": method, "k": 2, "translator_weight": 1, **EIGHT}
+@pytest.mark.parametrize("samples", [0, 256])  # rounding could turn a single draw to another latent
+def test_bf16_gives_every_parameter_its_gradient(pair, data, tmp_path, monkeypatch, samples):
+    search, first = Route.round_trips, {}
+
+    def repeating(route, sentences, targets):  # it still searches, but rounding cannot change the latents
+        return first.setdefault(tuple(sentences), search(route, sentences, targets))
+
+    monkeypatch.setattr(Route, "round_trips", repeating)
+    options = {"posterior_samples": samples, "k": 2, "translator_weight": 1, **EIGHT}
     exact, _ = step_gradient(pair, tmp_path / "fp32", data, **options)
     found, _ = step_gradient(pair, tmp_path / "bf16", data, bf16=True, **options)
     for name, gradient in exact.items():
         if gradient.norm() > 1e-3:
-            assert torch.cosine_similarity(found[name].flatten(), gradient.flatten(), dim=0) > 0.7, name
+            assert torch.cosine_similarity(found[name].flatten(), gradient.flatten(), dim=0) > 0.9, name
     assert any(not torch.equal(found[name], exact[name]) for name in exact)

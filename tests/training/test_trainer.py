@@ -135,6 +135,14 @@ def test_a_time_budget_is_met_when_joint_steps_cost_more(supervised_steps):
     assert 0 <= budget.supervised_steps < step
 
 
+def test_a_time_budget_is_met_when_stored_latents_make_later_steps_cheaper():
+    budget, step, elapsed = TimeBudget(600, 0), 0, 0.0
+    while step < budget.steps:
+        step, elapsed = step + 1, elapsed + (1.0 if step < 240 else 0.8)
+        budget.revise(step, elapsed)
+    assert elapsed == pytest.approx(600, abs=5)
+
+
 @pytest.mark.parametrize("supervised_steps", [0, None])
 def test_a_time_budget_allows_for_its_last_steps_searching_more(supervised_steps):
     budget, step, elapsed = TimeBudget(600, supervised_steps, top_k_share=0.3, k=4), 0, 0.0
