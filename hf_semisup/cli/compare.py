@@ -16,9 +16,9 @@ def _varied_arms(parser: argparse.ArgumentParser, method: str, variation: str) -
     name, _, values = variation.partition("=")
     if not values or name in ("method", "output_dir"):
         raise InputError(f"--vary {variation} should name a training option and its values, as in --vary k=1,5,10.")
-    arms, can_be_open = [], getattr(SemiSupervisedConfig, name, None) is None
+    arms, none_is_a_value = [], getattr(SemiSupervisedConfig, name, None) == "none"
     for value in values.split(","):
-        typed = [] if value.lower() == "none" and can_be_open else [f"--{name}={value}"]
+        typed = [] if value.lower() == "none" and not none_is_a_value else [f"--{name}={value}"]
         parsed, unknown = parser.parse_known_args(typed)
         _, varied = split_options(vars(parsed))
         if unknown or (typed and not varied):
