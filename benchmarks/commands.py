@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from benchmarks.harness import command, in_fresh_process, memory_mib, print_row
-from hf_semisup.experiment.demo.en_cs import ENGLISH_CZECH
+from hf_semisup.experiments.demo.en_cs import ENGLISH_CZECH
 
 LANGUAGES = ["--source_lang", "en", "--target_lang", "cs"]
 

@@ -16,11 +16,11 @@ import torch
 
 from benchmarks.harness import first_lines, print_row
 from benchmarks.textbook import Plain
+from hf_semisup.decoding.latents import LiveSearch
+from hf_semisup.decoding.translation import translate
 from hf_semisup.files import read_json
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.export import SETTINGS_NAME, export
-from hf_semisup.search.latents import LiveSearch
-from hf_semisup.search.translation import translate
 
 K = 10
 Contender = Callable[[list[str]], list[Any]]

@@ -20,12 +20,12 @@ from transformers import TrainerCallback
 from benchmarks.harness import first_lines, in_fresh_process, memory_mib, print_row, restart_peak_memory
 from benchmarks.textbook import Plain, step_loss
 from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer, TranslationPair
-from hf_semisup.search import latents
-from hf_semisup.training.round_trips import Route
+from hf_semisup.decoding import latents
+from hf_semisup.objective.round_trips import Route
 
 PHASES = {
     "search": [(latents, "search")],
-    "scoring": [(Route, "fixed_joint")],
+    "scoring": [(Route, "eval_joint")],
     "forward": [(SemiSupervisedTrainer, "compute_loss")],
     "backward": [(Accelerator, "backward")],
     "optimiser": [(AcceleratedOptimizer, "step"), (Accelerator, "clip_grad_norm_")],
@@ -135,7 +135,7 @@ def ours(case: Case, posterior_samples: int) -> Timing:
             trainer = SemiSupervisedTrainer(
                 pair, args, train_dataset=rows, target_monolingual=sentences, callbacks=[clock]
             )
-            with clock.attached(), patch("hf_semisup.training.outputs.write"):
+            with clock.attached(), patch("hf_semisup.trainer.write_results"):
                 trainer.train()
         assert trainer.results["train"]["monolingual_sentences"] == len(sentences)
         seconds = trainer.results["train"]["seconds"]

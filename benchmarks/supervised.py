@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks.eole_peer import train_eole
 from benchmarks.harness import print_row
 from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer
-from hf_semisup.experiment.run import trainer_for
+from hf_semisup.experiments.run import trainer_for
 from hf_semisup.options import RunOptions
 
 

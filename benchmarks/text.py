@@ -12,14 +12,14 @@ from hf_semisup.corpus.lines import read_lines
 
 def stream(path: Path, dev: Path) -> tuple[float, int]:
     """One shuffled pass through the filters that training applies by default."""
-    from hf_semisup.corpus.cleaning import Sieve, sentence_rules, wording
+    from hf_semisup.corpus.cleaning import Filter, match_key, sentence_rules
     from hf_semisup.corpus.monolingual import MonolingualText
 
-    sieve = Sieve(sentence_rules(set(map(wording, read_lines(dev)))))
+    line_filter = Filter(sentence_rules(set(map(match_key, read_lines(dev)))))
     lines = MonolingualText(path, "text").shuffled("0")
     next(lines)  # imports
     started = time.perf_counter()
-    sum(map(sieve.keeps, lines))
+    sum(map(line_filter.keeps, lines))
     return time.perf_counter() - started, round(memory_mib())
 
 

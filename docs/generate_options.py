@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import Field, fields
 from typing import Any
 
-from hf_semisup.config import REFUSED, SemiSupervisedConfig
+from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.options import RunOptions, SemiSupervisedOptions
+from hf_semisup.unsupported import REFUSED
 
 
 def table(declared: Iterable[Field[Any]]) -> str:

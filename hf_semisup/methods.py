@@ -15,24 +15,27 @@ class Method:
     translator_weight: float = 1.0
     frozen_translator: bool = False
     copy_guard: bool = False
+    sampled_softmax: int | None = None  # None leaves it to the models' preset
 
 
 def _guarded(weight: float, k: int = 1, **values: float) -> Method:
     return Method(k=k, target_weight=weight, source_weight=weight, copy_guard=True, **values)  # type: ignore[arg-type]
 
 
-DEFAULT_METHOD = "round-trip"
-BASELINE = "supervised"
-EXACT = "autoencoder"
-RIVAL = "back-translation"
-WEIGHED_ON_DEV = "reverse-self-training"
+ROUND_TRIP = "round-trip"
+SUPERVISED = "supervised"
+AUTOENCODER = "autoencoder"
+BACK_TRANSLATION = "back-translation"
+REVERSE_SELF_TRAINING = "reverse-self-training"
 
 METHODS = {
-    BASELINE: Method(target_weight=0.0, source_weight=0.0),
-    EXACT: Method(),
-    RIVAL: _guarded(1.0, translator_weight=0.0, frozen_translator=True),
+    SUPERVISED: Method(target_weight=0.0, source_weight=0.0),
+    AUTOENCODER: Method(sampled_softmax=0),
+    BACK_TRANSLATION: _guarded(1.0, translator_weight=0.0, frozen_translator=True),
     "iterative-back-translation": _guarded(1.0, translator_weight=0.0),
     "self-training": _guarded(0.1, reconstructor_weight=0.0),
-    WEIGHED_ON_DEV: Method(k=1, target_weight=1.0, source_weight=0.0, translator_weight=0.0, frozen_translator=True),
-    DEFAULT_METHOD: _guarded(1.0, k=2, posterior_samples=1, translator_weight=0.0),
+    REVERSE_SELF_TRAINING: Method(
+        k=1, target_weight=1.0, source_weight=0.0, translator_weight=0.0, frozen_translator=True
+    ),
+    ROUND_TRIP: _guarded(1.0, k=2, posterior_samples=1, translator_weight=0.0),
 }

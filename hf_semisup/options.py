@@ -1,17 +1,13 @@
 """Every option of ours, declared once. It imports nothing heavy, so that `--help` is quick."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
-from hf_semisup.methods import DEFAULT_METHOD, METHODS
-
-# None until the method or the run fills it in, so code that reads the option later need not check.
-if TYPE_CHECKING:
-    Open: TypeAlias = Any
-else:
-    Open = None
+from hf_semisup.errors import InputError
+from hf_semisup.methods import METHODS, ROUND_TRIP
 
 MAX_K = 256
+MUON = "muon"
 ARCHITECTURES = ("marian", "rnnsearch")
 NEW_MODEL_OPTIONS = (
     "architecture",
@@ -34,28 +30,30 @@ def option(default: Any, text: str, **parsing: Any) -> Any:
 class SemiSupervisedOptions:
     """What `SemiSupervisedConfig` adds to the Trainer's arguments."""
 
-    method: str = option(DEFAULT_METHOD, "How to use the monolingual text.", choices=list(METHODS))
-    k: int | Open = option(None, f"Latents for each monolingual sentence, up to {MAX_K}. Default: the method's.")
-    top_k_share: float | Open = option(
+    method: str = option(ROUND_TRIP, "How to use the monolingual text.", choices=list(METHODS))
+    k: int | None = option(
         None,
-        "The share of the joint steps, at their end, that search k latents; the others search one. "
-        "Default: 1, or 0 for untrained models with the default method and k.",
+        f"Latents for each monolingual sentence, up to {MAX_K}. Default: by the method and the models.",
     )
-    posterior_samples: int | Open = option(
+    top_k_share: float | None = option(
+        None,
+        "The share of the joint steps, at their end, that search k latents; the others search one. Default: 1.",
+    )
+    posterior_samples: int | None = option(
         None, "Latents drawn from the posterior for the gradient; 0 weighs them all exactly. Default: the method's."
     )
-    target_weight: float | Open = option(None, "Weight of the target-language text. Default: the method's.")
-    source_weight: float | Open = option(None, "Weight of the source-language text. Default: the method's.")
-    reconstructor_weight: float | Open = option(
+    target_weight: float | None = option(None, "Weight of the target-language text. Default: the method's.")
+    source_weight: float | None = option(None, "Weight of the source-language text. Default: the method's.")
+    reconstructor_weight: float | None = option(
         None, "Scales the monolingual gradient of the model that rebuilds the sentence. Default: the method's."
     )
-    translator_weight: float | Open = option(
+    translator_weight: float | None = option(
         None, "Scales the monolingual gradient of the model that proposes the latents. Default: the method's."
     )
-    frozen_translator: bool | Open = option(
+    frozen_translator: bool | None = option(
         None, "Take latents from a snapshot made when the joint steps begin. Default: the method's."
     )
-    copy_guard: bool | Open = option(
+    copy_guard: bool | None = option(
         None, "Give no weight to a latent that copies its sentence or is in the wrong language. Default: the method's."
     )
     backoff: str = option(
@@ -84,26 +82,26 @@ class SemiSupervisedOptions:
     )
     max_sentence_tokens: int = option(256, "Longer training sentences are skipped and counted.")
     supervised_steps: int | None = option(
-        None, "Steps on parallel text alone before the joint ones. Default: 0, or half of the run if untrained."
+        None, "Steps on parallel text alone before the joint ones. Default: 0, or half of the run for new models."
     )
     time_budget: float | None = option(
         None, "Minutes of training steps, in place of max_steps. Evaluation and saving come on top."
     )
     monolingual_batch_size: int | None = option(
-        None, "Sentences for each device from each monolingual corpus. Default: as a parallel batch that you set."
+        None, "Sentences for each device from each monolingual corpus. Default: as many as pairs, or twice if new."
     )
     batch_tokens: int | None = option(None, "Tokens for each device from each corpus, in place of a sentence count.")
-    slice_tokens: int | Open = option(
+    slice_tokens: int | None = option(
         None, "Tokens in one forward and backward pass. It sets the memory used, not the result. Default: by hardware."
     )
-    sampled_softmax: int | Open = option(
+    sampled_softmax: int | None = option(
         None, "Wrong tokens that a pass draws for its softmax; 0 takes all. Default: 768 for new models on a CPU."
     )
-    word_dropout: float | Open = option(
+    word_dropout: float | None = option(
         None,
         "Share of the parallel tokens hidden from the models. Default: 0, or 0.1 in long runs of new models.",
     )
-    subword_dropout: float | Open = option(
+    subword_dropout: float | None = option(
         None,
         "Chance that a token of a parallel source is split in two. Default: 0, or 0.1 in long runs of new models.",
     )
@@ -112,14 +110,14 @@ class SemiSupervisedOptions:
     collapse_ratio: float = option(
         0.5, "Stop when a direction's dev BLEU is below this share of its best twice running. 0 never stops."
     )
-    metric: str | None = option(
-        None, "An `evaluate` metric to load by name, such as sacrebleu. Default: our copy of it."
-    )
+    metric: str | None = option(None, "An `evaluate` metric to load by name, and to score beside BLEU and chrF.")
     lowercase: bool = option(False, "Ignore letter case in BLEU and chrF.")
+    fast_path: bool = option(True, "Score and search with our faster code, where it gives the model's own results.")
+    dry_run: bool = option(False, "Print the settings, the text that is kept and the time needed. Write nothing.")
     hub_dir: str | None = option(None, "A local hub folder to publish to, in place of the Hugging Face Hub.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class RunOptions:
     """The files and models of a run."""
 
@@ -133,6 +131,7 @@ class RunOptions:
     source_monolingual: str | None = option(None, "Source-language sentences, likewise.")
     synthetic: str | None = option(None, "Synthetic pairs that you made elsewhere.")
     encoding: str = option("utf-8", "Encoding of all the text files.")
+    filter_text: bool = option(True, "Drop duplicates, untranslated copies and pairs of odd lengths.")
     forward_model: str | None = option(None, "Folder or Hub name of a source-to-target model. Default: a new one.")
     reverse_model: str | None = option(None, "Folder or Hub name of a target-to-source model. Default: a new one.")
     forward_prefix: str | None = option(None, "Text before each input of the forward model, as T5 needs.")
@@ -147,3 +146,14 @@ class RunOptions:
     decoder_layers: int | None = option(None, "Decoder layers of new models.")
     vocabulary_size: int | None = option(None, "Most tokens in a new tokenizer.")
     dropout: float | None = option(None, "Dropout of new models.")
+
+    @property
+    def new_model_options(self) -> dict[str, Any]:
+        """Those that are set, as arguments of `TranslationPair.from_scratch`."""
+        return {name: value for name in NEW_MODEL_OPTIONS if (value := getattr(self, name)) is not None}
+
+    @property
+    def languages(self) -> tuple[str, str]:
+        if not (self.source_lang and self.target_lang):
+            raise InputError("Give the two languages, as in --source_lang zh --target_lang en.")
+        return self.source_lang, self.target_lang

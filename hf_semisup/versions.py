@@ -2,9 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
-from unittest.mock import patch
 
 from torch import nn
 
@@ -25,11 +23,3 @@ def enable_checkpointing(model: nn.Module, **settings: Any) -> None:
 
 def cache_argument(function: Callable[..., Any]) -> str:
     return "cache" if "cache" in inspect.signature(function).parameters else "past_key_values"
-
-
-def skipping_batches_with(skip: Callable[[Any, int], Any]) -> AbstractContextManager[Any]:
-    """Before `get_resumed_dataloader`, the Trainer skipped with a function that takes only a `DataLoader`."""
-    from transformers import trainer
-
-    has_hook = hasattr(trainer.Trainer, "get_resumed_dataloader")
-    return nullcontext() if has_hook else patch.object(trainer, "skip_first_batches", skip)

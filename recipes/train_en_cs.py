@@ -5,20 +5,29 @@ runs offline. Every option of `hf-semisup train` works here. --study repeats Boj
 language model, synthetic pairs and back-off, beside our default method.
 """
 
-from hf_semisup.cli.recipe import run_recipe
-from hf_semisup.experiment.demo.en_cs import ENGLISH_CZECH
-from hf_semisup.experiment.study import study
+from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer, TrainingText, TranslationPair
+from hf_semisup.cli.recipe import Job, command_line
+from hf_semisup.experiments.demo.en_cs import ENGLISH_CZECH
+from hf_semisup.experiments.run import existing_pair, publish_and_report
+from hf_semisup.experiments.study import study
 
-DEMO = {
-    "width": 64,
-    "dropout": 0.1,
-    "per_device_train_batch_size": 32,
-    "learning_rate": 6e-3,
-    "max_steps": 380,
-    "supervised_steps": 190,
-    "logging_steps": 0.25,
-    "eval_steps": 0.25,
-}
+
+def train(job: Job) -> None:
+    args = SemiSupervisedConfig(**job.options)
+    pair = existing_pair(job.files, args)  # those of --forward_model and --reverse_model, or of a resumed run
+    text = TrainingText.from_options(job.files)  # the pairs, dev and test sets, and monolingual text
+    if pair is None:
+        pair = TranslationPair.from_scratch(text, *text.languages, seed=args.seed, **job.files.new_model_options)
+
+    trainer = SemiSupervisedTrainer(model=pair, args=args, train_dataset=text)
+    trainer.note = job.note
+    trainer.train()
+    publish_and_report(trainer)
+
 
 if __name__ == "__main__":
-    run_recipe(__doc__, ENGLISH_CZECH, DEMO, study)
+    with command_line(__doc__, ENGLISH_CZECH, has_study=True) as job:
+        if job.is_study:
+            study(job.files, job.options, job.note)
+        else:
+            train(job)

@@ -7,11 +7,13 @@ os.environ |= {
     "CUDA_VISIBLE_DEVICES": "",
 }
 
+from types import SimpleNamespace
+
 import pytest
 from filelock import FileLock
 
 from hf_semisup import SemiSupervisedTrainer, TranslationPair
-from hf_semisup.experiment.demo.zh_en import CHINESE_ENGLISH
+from hf_semisup.experiments.demo.zh_en import CHINESE_ENGLISH
 from tests.tiny import config, read_rows
 
 
@@ -50,7 +52,20 @@ def trained(shared, corpus):
 def no_charts(request, monkeypatch):
     """Drawing takes longer than a tiny run, so only the tests that look at a report draw."""
     if "charts" not in request.keywords:
-        monkeypatch.setattr("hf_semisup.evaluation.report._CHARTS", {})
+        monkeypatch.setattr("hf_semisup.evaluation.report._chart", lambda *_: "")
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """Every step takes a quarter of a second, whatever the machine is doing. A test may change that."""
+    clock = SimpleNamespace(now=0.0, tick=0.25)
+
+    def read():
+        clock.now += clock.tick
+        return clock.now
+
+    monkeypatch.setattr("hf_semisup.callbacks.time_budget.perf_counter", read)
+    return clock
 
 
 @pytest.fixture

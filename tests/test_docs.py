@@ -1,5 +1,6 @@
 """The manual's examples, run on a tiny corpus with tiny models under the names that they use."""
 
+import doctest
 import io
 import json
 import re
@@ -13,11 +14,12 @@ from pathlib import Path
 import pytest
 from openpyxl import load_workbook
 
+import hf_semisup
 from hf_semisup import SemiSupervisedTrainer
 from hf_semisup.cli.main import main
-from hf_semisup.experiment.demo.en_cs import ENGLISH_CZECH
+from hf_semisup.experiments.demo.en_cs import ENGLISH_CZECH
 from tests.families import write_checkpoint
-from tests.tiny import ROOT, config
+from tests.tiny import ROOT, config, public_api
 
 PAGES = ["README.md", *(f"docs/{name}.md" for name in ("comparing", "data", "hub", "library", "methods", "morphology"))]
 PAGES += [f"docs/{name}.md" for name in ("pretrained", "training", "translating")]
@@ -38,6 +40,7 @@ def workplace(trained, corpus, rows, tmp_path, monkeypatch):
             (data / f"{name}.{language}").write_text("".join(f"{row[language]}\n" for row in part), encoding="utf-8")
     ENGLISH_CZECH.write_corpus(tmp_path / "czech", {"train": 12, "dev": 3, "test": 3, "mono.en": 8, "mono.cs": 8})
     (data / "train.jsonl").write_text("\n".join(map(json.dumps, rows[:12])))
+    Path("run.yaml").write_text("source_lang: zh\ntarget_lang: en\ndata: data\nwidth: 8\n")
     shutil.copytree(trained, "trained")
     for role, name in (("forward", "zh-en"), ("reverse", "en-zh")):
         shutil.copytree(trained / role, f"Helsinki-NLP/opus-mt-{name}")
@@ -81,6 +84,16 @@ def test_examples_run(page, workplace, monkeypatch):
                 run_command(shlex.split(line, comments=True)[1:], monkeypatch)
                 examples += 1
     assert examples
+
+
+def test_docstring_examples_run(workplace, pair):
+    names = {name: getattr(hf_semisup, name) for name in hf_semisup.__all__}
+    for documented in public_api():
+        names["pair"] = pair
+        for example in doctest.DocTestParser().get_examples(documented.__doc__):
+            with redirect_stdout(io.StringIO()) as output:
+                exec(compile(example.source, documented.__name__, "single"), names)
+            assert output.getvalue().endswith(example.want), example.source
 
 
 def test_the_options_page_is_current():

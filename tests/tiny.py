@@ -1,8 +1,11 @@
 """Tiny real models, and the small steps that many tests share."""
 
 import copy
+import inspect
 import io
+import itertools
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -13,13 +16,17 @@ from pathlib import Path
 import torch
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, TrainerCallback
 
+import hf_semisup
 from benchmarks.textbook import Plain
 from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer
 from hf_semisup.cli.main import main
+from hf_semisup.decoding import stock
+from hf_semisup.fast import backend as fast
 from hf_semisup.files import read_json
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.export import SETTINGS_NAME
-from hf_semisup.models.tokenizer import train_tokenizer
+from hf_semisup.models.new.tokenizer import train_tokenizer
+from hf_semisup.models.tokens import PaddedExamples
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-c", "from hf_semisup.cli.main import main; main()"]
@@ -175,3 +182,40 @@ LAUNCH_ENVIRONMENT = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str
 
 def launch_two(*command, **settings):
     return run(*LAUNCH, "--main_process_port", free_port(), *command, env=LAUNCH_ENVIRONMENT, **settings)
+
+
+def stock_log_probs(direction, examples, smoothing=0.0, word_dropout=0.0):
+    return stock.log_probs(direction, PaddedExamples.of(direction, examples, word_dropout), smoothing)
+
+
+def packed_log_probs(direction, examples, smoothing=0.0, word_dropout=0.0):
+    return fast.log_probs(direction, PaddedExamples.of(direction, examples, word_dropout), smoothing)
+
+
+def kill_at_write(number, signal_number=signal.SIGKILL, only=""):
+    """From now on, signal this process as it is about to make its `number`th change to a path that holds `only`."""
+    changes = itertools.count(1)
+
+    def watch(event, details):
+        is_change = event in ("os.rename", "os.mkdir", "os.remove", "os.symlink", "os.link")
+        is_change = is_change or (event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR))
+        if is_change and only in str(details[0]) and next(changes) == number:
+            os.kill(os.getpid(), signal_number)
+
+    sys.addaudithook(watch)
+
+
+def public_api():
+    """The exported classes and their methods, but for the hooks that only the Trainer's loop calls."""
+    hooks = {"forward", "activation_checkpointing_enable", "gradient_checkpointing_enable", "init_hf_repo", "log"}
+    hooks |= {"get_train_dataloader", "get_batch_samples", "training_step", "compute_loss", "create_optimizer"}
+    found = []
+    for kind in (getattr(hf_semisup, name) for name in hf_semisup.__all__):
+        names = (name for name in vars(kind) if not name.startswith("_") and name not in (*hooks, "floating_point_ops"))
+        found += [
+            kind,
+            *filter(
+                lambda one: inspect.isfunction(one) or inspect.ismethod(one), (getattr(kind, name) for name in names)
+            ),
+        ]
+    return found

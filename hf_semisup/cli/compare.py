@@ -3,28 +3,29 @@
 import argparse
 from pathlib import Path
 
+from hf_semisup.cli.config_file import parse_with_config
 from hf_semisup.cli.train import run_parser, split_options
 from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.errors import InputError
-from hf_semisup.evaluation.blind_sheet import tally
-from hf_semisup.experiment.compare import DEFAULT_MINUTES, Arm, compare
-from hf_semisup.experiment.verdict import Extras
-from hf_semisup.methods import BASELINE, DEFAULT_METHOD, METHODS, RIVAL
+from hf_semisup.experiments.blind_sheet import tally
+from hf_semisup.experiments.compare import DEFAULT_MINUTES, Variant, compare
+from hf_semisup.experiments.comparison_results import Extras
+from hf_semisup.methods import BACK_TRANSLATION, METHODS, ROUND_TRIP, SUPERVISED
 
 
-def _varied_arms(parser: argparse.ArgumentParser, method: str, variation: str) -> list[Arm]:
+def _variants(parser: argparse.ArgumentParser, method: str, variation: str) -> list[Variant]:
     name, _, values = variation.partition("=")
     if not values or name in ("method", "output_dir"):
         raise InputError(f"--vary {variation} should name a training option and its values, as in --vary k=1,5,10.")
-    arms, none_is_a_value = [], getattr(SemiSupervisedConfig, name, None) == "none"
+    variants, none_is_a_value = [], getattr(SemiSupervisedConfig, name, None) == "none"
     for value in values.split(","):
         typed = [] if value.lower() == "none" and not none_is_a_value else [f"--{name}={value}"]
         parsed, unknown = parser.parse_known_args(typed)
-        _, varied = split_options(vars(parsed))
+        _, varied = split_options({name: value for name, value in vars(parsed).items() if name != "config"})
         if unknown or (typed and not varied):
             raise InputError(f"--vary {variation}: {name} is not a training option. Files and models are shared.")
-        arms.append(Arm(method, varied or {name: None}))
-    return arms
+        variants.append(Variant(method, varied or {name: None}))
+    return variants
 
 
 def main(arguments: list[str]) -> None:
@@ -39,7 +40,7 @@ def main(arguments: list[str]) -> None:
         nargs="+",
         choices=list(METHODS),
         metavar="METHOD",
-        help=f"Methods to run beside {BASELINE} and {RIVAL}. Default: all, or none with --vary or --method.",
+        help=f"Methods to run beside {SUPERVISED} and {BACK_TRANSLATION}. Default: all, unless --vary or --method.",
     )
     own.add_argument("--vary", nargs="+", action="extend", metavar="NAME=A,B", help="A run of --method for each value.")
     own.add_argument("--warm_start", type=Path, help="A finished run to start from. Default: train a supervised one.")
@@ -54,10 +55,10 @@ def main(arguments: list[str]) -> None:
         "--blind_sheet",
         nargs="*",
         metavar="SYSTEM",
-        help=f"Write a sheet on which a person judges two systems. Default: {BASELINE} and the best other run.",
+        help=f"Write a sheet on which a person judges two systems. Default: {SUPERVISED} and the best other run.",
     )
     own.add_argument("--tally", type=Path, metavar="SHEET", help="Only count a filled sheet of --output_dir.")
-    values = vars(parser.parse_args(arguments))
+    values = parse_with_config(parser, arguments)
     if "output_dir" not in values:
         parser.error("give --output_dir")
     if "tally" in values:
@@ -68,8 +69,17 @@ def main(arguments: list[str]) -> None:
 
     method, variations = values.pop("method", None), values.pop("vary", [])
     methods = values.pop("methods", [] if variations or method else list(METHODS))
-    arms = [Arm(name, {}) for name in (BASELINE, RIVAL, *methods, *([method] if method and not variations else []))]
-    arms += [arm for one in variations for arm in _varied_arms(parser, method or DEFAULT_METHOD, one)]
+    variants = [
+        Variant(name, {})
+        for name in (SUPERVISED, BACK_TRANSLATION, *methods, *([method] if method and not variations else []))
+    ]
+    variants += [variant for one in variations for variant in _variants(parser, method or ROUND_TRIP, one)]
     how = {name: values.pop(name) for name in ("warm_start", "warm_steps", "jobs") if name in values}
     folder = Path(values.pop("output_dir"))
-    compare(*split_options(values), folder, list({arm.name: arm for arm in arms}.values()), **how, extras=extras)
+    compare(
+        *split_options(values),
+        folder,
+        list({variant.name: variant for variant in variants}.values()),
+        **how,
+        extras=extras,
+    )

@@ -4,9 +4,9 @@ import argparse
 import json
 import sys
 
-from hf_semisup.corpus.cleaning import sentence_rules, vocabulary_of
-from hf_semisup.corpus.survey import sampled_sides, survey, word_lengths
-from hf_semisup.experiment.text import RunText
+from hf_semisup.cli.model_options import boolean
+from hf_semisup.corpus.statistics import sampled_sides
+from hf_semisup.corpus.training_text import TrainingText, within_oov_ratio
 from hf_semisup.options import RunOptions, SemiSupervisedOptions
 
 
@@ -27,6 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     for name in ("test", "target_monolingual", "source_monolingual", "encoding"):
         add(name)
     add("max_oov_ratio", type=float)
+    add("filter_text", type=boolean)
     parser.add_argument("--model", help="A source-to-target model, to count the tokens that it does not know.")
     parser.add_argument("--dump", action="store_true", help="Print the kept pairs as JSON lines, and nothing else.")
     return parser
@@ -36,32 +37,29 @@ def _token_details(model: str, languages: tuple[str, str], sides: list[list[str]
     from transformers import AutoTokenizer
 
     from hf_semisup.models.direction import loading
-    from hf_semisup.models.tokenizer import TokenSurvey
+    from hf_semisup.models.token_statistics import TokenStatistics
 
     with loading(model):
         tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     if hasattr(tokenizer, "set_tgt_lang_special_tokens"):
         tokenizer.tgt_lang = tokenizer.src_lang  # any will do: language tokens are not counted
-    surveys = (TokenSurvey.of(tokenizer, *one) for one in zip(sides, ("text", "text_target"), strict=True))
+    surveys = (TokenStatistics.of(tokenizer, *one) for one in zip(sides, ("text", "text_target"), strict=True))
     return [f"{language} {found}" for language, found in zip(languages, surveys, strict=True)]
 
 
 def main(arguments: list[str]) -> None:
     values = vars(_parser().parse_args(arguments))
     dump, model, max_oov_ratio = (values.pop(name) for name in ("dump", "model", "max_oov_ratio"))
-    text = RunText(RunOptions(**values))
+    text = TrainingText.from_options(RunOptions(**values))
     if dump:
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(encoding="utf-8")
-        for pair in text.parallel:
+        for pair in text.pairs:
             print(json.dumps(dict(zip(text.languages, pair, strict=True)), ensure_ascii=False))
         return
-    sides = sampled_sides(text.parallel)
-    text.tally.details += word_lengths(sides, text.languages)
-    text.tally.details += _token_details(model, text.languages, sides) if model else []
-    print(text.tally.summary("parallel"))
+    text.counts["parallel"].details += _token_details(model, text.languages, sampled_sides(text.pairs)) if model else []
+    print(text.counts["parallel"].summary("parallel"))
     for name, held_out in text.held_out.items():
         print(f"{name}: {len(held_out.pairs()):,} pairs")
     for side in text.monolingual:
-        vocabulary, lines = vocabulary_of(pair[side == "target"] for pair in text.parallel), text.monolingual_text(side)
-        print(survey(lines, sentence_rules(text.leaks, vocabulary, max_oov_ratio), vocabulary).summary(lines.name))
+        print(within_oov_ratio(text, side, max_oov_ratio)[1].summary(f"{side}_monolingual"))

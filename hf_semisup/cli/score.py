@@ -31,16 +31,16 @@ def main(arguments: list[str]) -> None:
         print(json.dumps(found) if args.json else "\n".join(lines))
         return
 
-    from hf_semisup.evaluation.significance import standings  # numpy and rich would slow the common case
-    from hf_semisup.evaluation.tables import SIGNIFICANCE_NOTE, standings_table
+    from hf_semisup.evaluation.significance import bootstrap_scores  # numpy and rich would slow the common case
+    from hf_semisup.evaluation.tables import SIGNIFICANCE_NOTE, significance_table
 
     systems = dict(zip(map(str, args.hypotheses), files, strict=False))
     baselines = [str(args.hypotheses[0])]
-    compared = standings(systems, baselines, references, args.lang, args.lowercase)
+    compared = bootstrap_scores(systems, baselines, references, args.lang, args.lowercase)
     signed = signatures(args.lang, references, args.lowercase)
     if args.json:
         rows = {name: {key: asdict(one) for key, one in row.items()} for name, row in compared.items()}
         print(json.dumps({"systems": rows} | signed))
     else:
-        standings_table("Scores", compared, baselines).print()
+        significance_table("Scores", compared, baselines).print()
         print(SIGNIFICANCE_NOTE, *signed.values(), sep="\n")

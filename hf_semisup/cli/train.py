@@ -7,9 +7,11 @@ from typing import Any
 from transformers import HfArgumentParser
 from transformers.utils.logging import disable_progress_bar
 
-from hf_semisup.config import REFUSED, SemiSupervisedConfig
-from hf_semisup.experiment.run import run
+from hf_semisup.cli.config_file import parse_with_config
+from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.experiments.run import publish_and_report, trainer_for
 from hf_semisup.options import RunOptions, SemiSupervisedOptions
+from hf_semisup.unsupported import REFUSED
 
 _OURS = {one.name for one in (*fields(RunOptions), *fields(SemiSupervisedOptions))}
 _LISTED = _OURS | {*vars(SemiSupervisedConfig)["__annotations__"], "help", "output_dir", "max_steps", "seed"}
@@ -31,6 +33,7 @@ def run_parser(prog: str | None, description: str) -> HfArgumentParser:
         if action.dest not in _LISTED or action.dest in REFUSED:
             action.help = argparse.SUPPRESS
         action.default = argparse.SUPPRESS  # so that the result holds only what the user typed
+    parser.add_argument("--config", metavar="FILE", help="A YAML file of options, which those given here override.")
     return parser
 
 
@@ -42,7 +45,9 @@ def split_options(values: dict[str, Any]) -> tuple[RunOptions, dict[str, Any]]:
 
 def main(arguments: list[str]) -> None:
     parser = run_parser("hf-semisup train", "Train a forward and a reverse model on parallel and monolingual text.")
-    options, settings = split_options(vars(parser.parse_args(arguments)))
-    if "output_dir" not in settings:
+    options, settings = split_options(parse_with_config(parser, arguments))
+    if "output_dir" not in settings and not settings.get("dry_run"):
         parser.error("give --output_dir")
-    run(options, SemiSupervisedConfig(**settings))
+    trainer = trainer_for(options, SemiSupervisedConfig(**settings))
+    trainer.train()
+    publish_and_report(trainer)

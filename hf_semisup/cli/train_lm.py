@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from hf_semisup.corpus.cleaning import wording
+from hf_semisup.corpus.cleaning import match_key, sentence_rules
 from hf_semisup.corpus.monolingual import MonolingualText
 from hf_semisup.corpus.sentences import TextFiles
 from hf_semisup.errors import InputError
@@ -26,17 +26,15 @@ def main(arguments: list[str]) -> None:
     if args.max_steps is not None and args.max_steps < 1:
         raise InputError(f"--max_steps is {args.max_steps}. It must be at least 1.")
     require_empty(args.output)
-    text = MonolingualText(TextFiles(args.text, args.encoding), args.text, args.lang)
     held_out = {
-        wording(line) for name in args.held_out for line in TextFiles(name, args.encoding, args.lang).in_order()
+        match_key(line) for name in args.held_out for line in TextFiles(name, args.encoding, args.lang).in_order()
     }
+    text = MonolingualText(TextFiles(args.text, args.encoding), args.text, args.lang, sentence_rules(held_out))
 
     from transformers.utils.logging import disable_progress_bar
 
-    from hf_semisup.training.language_model import train_language_model
+    from hf_semisup.experiments.language_model import train_language_model
 
     disable_progress_bar()
-    print(
-        train_language_model(text, args.output, held_out, args.max_steps, args.seed).summary(args.text), file=sys.stderr
-    )
+    print(train_language_model(text, args.output, args.max_steps, args.seed).summary(args.text), file=sys.stderr)
     print(f"{args.output} holds the language model and its tokenizer.")

@@ -6,10 +6,10 @@ import math
 import sys
 from dataclasses import asdict
 
-from hf_semisup.cli.model_options import add_model_options, load_model
-from hf_semisup.corpus.batching import within_budget
+from hf_semisup.cli.model_options import add_model_options, boolean, load_model
+from hf_semisup.corpus.batching import chunks_within
 from hf_semisup.corpus.lines import raw_lines, tidy
-from hf_semisup.corpus.parallel import HeldOutSet, read_reference_rows
+from hf_semisup.corpus.parallel import HeldOutSet
 from hf_semisup.errors import InputError
 from hf_semisup.options import MAX_K
 
@@ -23,7 +23,9 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add_model_options(parser)
     parser.add_argument("--num_beams", type=int, help="Default: the model's setting, or 4; 10 with a language model.")
     parser.add_argument("--max_new_tokens", type=int, help="Longest translation. Default: the model's setting.")
-    parser.add_argument("--n_best", type=int, help="Write a JSON list of up to this many scored translations a line.")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--pairs", action="store_true", help="Write scored pairs as JSON lines, for --synthetic.")
+    form.add_argument("--n_best", type=int, help="Write a JSON list of up to this many scored translations a line.")
     parser.add_argument(
         "--rerank", metavar="REVERSE", help="Reorder the beams by how well this model gets the input back."
     )
@@ -34,6 +36,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     weight.add_argument("--language_model_weight", type=float, help="The weight, if you know it.")
     parser.add_argument("--batch_size", type=int, help="Most sentences searched at once. Default: by their length.")
     parser.add_argument("--bf16", action="store_true", help="Compute in bfloat16, which changes a few translations.")
+    parser.add_argument("--fast_path", type=boolean, default=True, help="false searches with stock transformers code.")
     parser.add_argument("--encoding", default="utf-8", help="Encoding of the input. The output is UTF-8.")
     args = parser.parse_args(arguments)
     for name, most in {
@@ -58,17 +61,20 @@ def main(arguments: list[str]) -> None:
 
     import torch
 
+    from hf_semisup.decoding.n_best import Reranker, n_best
+    from hf_semisup.decoding.translation import translate
     from hf_semisup.evaluation import reranking
     from hf_semisup.hardware import best_device
     from hf_semisup.models.language_model import LanguageModel
-    from hf_semisup.search.n_best import Reranker, n_best
-    from hf_semisup.search.translation import translate
 
     device = best_device()
-    direction.model.to(device)
     reranker = Reranker(load_model(args, reverse_of=direction), args.rerank_weight) if args.rerank else None
-    if reranker:
-        reranker.reverse.model.to(device)
+    for one in (direction, *([reranker.reverse] if reranker else [])):
+        one.fast_path = args.fast_path
+        one.model.to(device)
+    source, target = languages = direction.source_lang, direction.target_lang
+    if (args.dev or args.pairs) and not (source and target):
+        raise InputError(f"{args.model} does not name its languages. Give --source_lang and --target_lang.")
     language_model = args.language_model and LanguageModel.load(args.language_model, args.trust_remote_code)
     least_beams = max(args.n_best or 1, reranking.BEAMS if language_model else 1)
     generation = {"num_beams": args.num_beams or max(direction.model.generation_config.num_beams, least_beams)}
@@ -81,25 +87,24 @@ def main(arguments: list[str]) -> None:
 
     weight = args.language_model_weight or 0.0
     if args.dev:
-        source, target = languages = direction.source_lang, direction.target_lang
-        if not (source and target):
-            raise InputError(
-                f"{args.model} does not name its languages. With --dev, give --source_lang and --target_lang."
-            )
-        dev = HeldOutSet.from_rows(read_reference_rows(args.dev, languages, args.encoding), languages, args.dev)
+        dev = HeldOutSet.read(args.dev, languages, args.dev, args.encoding)
         weight = reranking.choose_weight(scored(dev.inputs(source)), dev.references[target], target)
         print(f"Best on {args.dev}: --language_model_weight {weight:g}", file=sys.stderr)
 
     def outputs(texts: list[str]) -> list[str]:
-        if not (args.n_best or reranker or language_model):
+        if not (args.n_best or args.pairs or reranker or language_model):
             return translate(direction, texts, args.batch_size, **generation)
         lists = reranking.reranked(scored(texts), weight)
         if args.n_best:
             return [json.dumps(list(map(asdict, found[: args.n_best])), ensure_ascii=False) for found in lists]
+        if args.pairs:
+            best = ((text, asdict(found[0])) for text, found in zip(texts, lists, strict=True) if found)
+            rows = ({"translation": {source: text, target: one.pop("text")}, **one} for text, one in best)
+            return [json.dumps(row, ensure_ascii=False) for row in rows]
         return reranking.best_texts(lists)
 
     lines = map(tidy, raw_lines(sys.stdin.buffer, "standard input", args.encoding))
-    windows = within_budget(lines, lambda line: len(line) + 1, _CHARACTERS_SORTED_TOGETHER)
+    windows = chunks_within(lines, lambda line: len(line) + 1, _CHARACTERS_SORTED_TOGETHER)
     with torch.autocast(device.type, torch.bfloat16, enabled=args.bf16):
         for window in ([line] for line in lines) if sys.stdin.isatty() else windows:
             sys.stdout.buffer.write("".join(f"{text}\n" for text in outputs(window)).encode())

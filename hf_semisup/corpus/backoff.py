@@ -91,7 +91,7 @@ class Backoff:
     def unknown_forms(self, text: str) -> str:
         return self._rewritten(text, lambda count: count == 0)
 
-    def for_practice(self, text: str, seed: str) -> str:
+    def for_training(self, text: str, seed: str) -> str:
         """Parallel text that teaches the translator to read stand-ins. The rarer a form, the likelier it is to go."""
         generator = random.Random(f"{seed}/{text}")
         return self._rewritten(text, lambda count: generator.random() < 1 / (1 + count))

@@ -18,7 +18,7 @@ _BATCHES_PER_LONG_ONE = 16
 _USUAL_SENTENCE_TOKENS = 16
 
 
-def within_budget(items: Iterable[Item], cost: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
+def chunks_within(items: Iterable[Item], cost: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
     """Consecutive runs that cost at most `budget`. An item that costs more stands alone."""
     run: list[Item] = []
     spent = 0
@@ -78,13 +78,12 @@ class Position:
 class EndlessBatches(Generic[Item]):
     """Batches from pass after pass over a corpus. Every rank draws the same ones, and takes its share of each.
 
-    `one_pass` gives the corpus in the order of a seed, `keeps` filters it, and `measure` gives token counts.
+    `one_pass` gives the corpus in the order of a seed, and `measure` gives token counts.
     """
 
     def __init__(
         self,
         one_pass: Callable[[str], Iterable[Item]],
-        keeps: Callable[[Item], bool],
         measure: Callable[[list[Item]], list[int]],
         max_tokens: int,
         size: BatchSize,
@@ -93,7 +92,7 @@ class EndlessBatches(Generic[Item]):
         position: Position,
         strategy: str = "group_by_length",
     ) -> None:
-        self._one_pass, self._keeps, self._measure, self._max_tokens = one_pass, keeps, measure, max_tokens
+        self._one_pass, self._measure, self._max_tokens = one_pass, measure, max_tokens
         self._size, self._seed, self._name, self._strategy = size, seed, name, strategy
         self.position = position
         self.too_long = position.too_long
@@ -103,11 +102,11 @@ class EndlessBatches(Generic[Item]):
         return next(self._batches)
 
     def _lines(self) -> Iterator[tuple[Item | None, int, int]]:
-        """Each kept line with the place after it, and None at the end of each pass."""
+        """Each line with the place after it, and None at the end of each pass."""
         start = self.position
         for epoch in count(start.epoch):
             for number, item in enumerate(self._one_pass(f"{self._seed}/{epoch}"), 1):
-                if (epoch > start.epoch or number > start.line) and self._keeps(item):
+                if epoch > start.epoch or number > start.line:
                     yield item, epoch, number
             yield None, epoch + 1, 0
 
@@ -118,7 +117,7 @@ class EndlessBatches(Generic[Item]):
         items: list[Item] = []
         lengths: list[int] = []
         unmeasured: list[Item] = []
-        barren_passes = 0
+        empty_passes = 0
         while len(items) < wanted:
             item, epoch, number = next(lines)
             if item is not None:
@@ -130,11 +129,11 @@ class EndlessBatches(Generic[Item]):
                         continue
                     items.append(candidate)
                     lengths.append(length)
-                    barren_passes = 0
+                    empty_passes = 0
                 unmeasured = []
             if item is None:
-                barren_passes += 1
-                if barren_passes > 2:
+                empty_passes += 1
+                if empty_passes > 2:
                     raise InputError(
                         f"No line of {self._name} passes the filters and has at most {self._max_tokens} tokens."
                     )

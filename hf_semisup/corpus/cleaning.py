@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 import regex
 
-from hf_semisup.corpus.batching import within_budget
+from hf_semisup.corpus.batching import chunks_within
 from hf_semisup.corpus.pair_store import Pair, PairStore
 from hf_semisup.corpus.parallel import HeldOutSet
 from hf_semisup.errors import InputError
@@ -25,7 +25,7 @@ Rules = Mapping[str, Callable[[Item], bool]]
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 WORD = regex.compile(rf"[{_UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+", regex.VERSION1)
-_NOT_WORDING = regex.compile(r"[\p{P}\s]+")
+_PUNCTUATION_AND_SPACE = regex.compile(r"[\p{P}\s]+")
 
 
 def words(text: str) -> list[str]:
@@ -33,9 +33,9 @@ def words(text: str) -> list[str]:
     return WORD.findall(text.casefold())
 
 
-def wording(text: str) -> str:
+def match_key(text: str) -> str:
     """What is left of a sentence without its case, spacing and punctuation."""
-    return _NOT_WORDING.sub("", text.casefold()) or text
+    return _PUNCTUATION_AND_SPACE.sub("", text.casefold()) or text
 
 
 def oov_ratio(text: str, vocabulary: Container[str]) -> float:
@@ -46,7 +46,7 @@ def oov_ratio(text: str, vocabulary: Container[str]) -> float:
 
 def vocabulary_of(sentences: Iterable[str]) -> Counter[str]:
     counts = Counter[str]()
-    for part in within_budget(sentences, len, _CHARACTERS_AT_ONCE):
+    for part in chunks_within(sentences, len, _CHARACTERS_AT_ONCE):
         counts.update(words(" ".join(part)))
     return counts
 
@@ -54,19 +54,19 @@ def vocabulary_of(sentences: Iterable[str]) -> Counter[str]:
 def forms_found(forms: set[str], sentences: Iterable[str]) -> set[str]:
     """Those of the forms that are words of the sentences, in constant memory."""
     missing = set(forms)
-    for part in within_budget(sentences, len, _CHARACTERS_AT_ONCE):
+    for part in chunks_within(sentences, len, _CHARACTERS_AT_ONCE):
         missing.difference_update(words(" ".join(set(" ".join(part).split()))))
         if not missing:
             break
     return forms - missing
 
 
-def held_out_wordings(sets: Iterable[HeldOutSet]) -> set[str]:
-    return {wording(text) for held_out in sets for text in held_out.sentences()}
+def held_out_keys(sets: Iterable[HeldOutSet]) -> set[str]:
+    return {match_key(text) for held_out in sets for text in held_out.sentences()}
 
 
 @dataclass
-class Tally:
+class LineCounts:
     """How many lines of one corpus were kept, and how many dropped for each reason."""
 
     kept: int = 0
@@ -80,65 +80,45 @@ class Tally:
     def summary(self, name: str) -> str:
         return "\n  ".join([f"{name}: {self}", *self.details])
 
-    def require_some(self, name: str) -> None:
+    def require_kept(self, name: str) -> None:
         if not self.kept:
             raise InputError(f"Nothing is left of {name} to train on: {self if self.dropped else 'it is empty'}.")
 
 
 @dataclass
-class Sieve(Generic[Item]):
+class Filter(Generic[Item]):
     """Drops an item for the first rule that it breaks, and counts."""
 
     rules: Rules[Item]
-    tally: Tally = field(default_factory=Tally)
+    counts: LineCounts = field(default_factory=LineCounts)
 
     def keeps(self, item: Item) -> bool:
         for reason, breaks in self.rules.items():
             if breaks(item):
-                self.tally.dropped[reason] += 1
+                self.counts.dropped[reason] += 1
                 return False
-        self.tally.kept += 1
+        self.counts.kept += 1
         return True
 
 
-def sentence_rules(
-    held_out: set[str], vocabulary: Container[str] = (), max_oov_ratio: float | None = None
-) -> Rules[str]:
+def sentence_rules(held_out: set[str]) -> Rules[str]:
     rules: dict[str, Callable[[str], bool]] = {
         "blank": lambda text: not text,
         "too long": lambda text: len(text) > MAX_SENTENCE_CHARACTERS,
     }
     if held_out:
-        rules["found in dev or test"] = lambda text: wording(text) in held_out
-    if max_oov_ratio is not None:
-        rules["over the OOV ratio"] = lambda text: oov_ratio(text, vocabulary) > max_oov_ratio
+        rules["found in dev or test"] = lambda text: match_key(text) in held_out
     return rules
 
 
-def pair_rules(held_out: set[str]) -> Rules[Pair]:
-    """The rules that no training text may break."""
+def clean_pairs(pairs: Iterable[Pair], held_out: set[str], filters: bool = True) -> tuple[PairStore, LineCounts]:
+    """With `filters`, duplicates, untranslated copies and pairs of odd lengths go too."""
 
     def on_either_side(breaks: Callable[[str], bool]) -> Callable[[Pair], bool]:
         return lambda pair: breaks(pair[0]) or breaks(pair[1])
 
-    return {reason: on_either_side(breaks) for reason, breaks in sentence_rules(held_out).items()}
-
-
-class CleanPairs(NamedTuple):
-    """Pairs that have passed `pair_rules`."""
-
-    pairs: PairStore
-    tally: Tally
-
-
-def clean_pairs(pairs: Iterable[Pair], held_out: set[str]) -> CleanPairs:
-    sieve = Sieve(pair_rules(held_out))
-    return CleanPairs(PairStore(filter(sieve.keeps, pairs)), sieve.tally)
-
-
-def clean_file_pairs(pairs: Iterable[Pair], held_out: set[str]) -> CleanPairs:
-    """Text that comes straight from files also loses duplicates, untranslated copies and pairs of odd lengths."""
-    sieve = Sieve({**pair_rules(held_out), "untranslated copy": lambda pair: pair[0] == pair[1]})
+    rules = {reason: on_either_side(breaks) for reason, breaks in sentence_rules(held_out).items()}
+    line_filter = Filter(rules | ({"untranslated copy": lambda pair: pair[0] == pair[1]} if filters else {}))
     digests, ratios = bytearray(), array("f")
 
     def measured(pair: Pair) -> Pair:
@@ -148,10 +128,10 @@ def clean_file_pairs(pairs: Iterable[Pair], held_out: set[str]) -> CleanPairs:
         ratios.append(math.log((len(source) + 15) / (len(target) + 15)))
         return pair
 
-    store = PairStore(map(measured, filter(sieve.keeps, pairs)))
-    if not store:
-        return CleanPairs(store, sieve.tally)
+    store = PairStore(map(measured, filter(line_filter.keeps, pairs)))
+    if not (store and filters):
+        return store, line_filter.counts
     firsts = np.sort(np.unique(np.frombuffer(digests, np.uint64), return_index=True)[1])
     kept = firsts[np.abs(np.array(ratios)[firsts] - np.median(ratios)) <= math.log(MAX_LENGTH_RATIO)]
     noise = Counter({"duplicate": len(store) - len(firsts), "length ratio": len(firsts) - len(kept)})
-    return CleanPairs(store.select(kept), Tally(len(kept), sieve.tally.dropped + noise))
+    return store.select(kept), LineCounts(len(kept), line_filter.counts.dropped + noise)

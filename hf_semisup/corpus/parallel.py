@@ -17,12 +17,14 @@ from hf_semisup.corpus.locating import (
     unpacked,
     with_ending,
 )
-from hf_semisup.corpus.pair_store import Pair, PairStore
+from hf_semisup.corpus.pair_store import Pair
 from hf_semisup.corpus.records import hub_dataset, json_records, parquet_records, tmx_records
+from hf_semisup.corpus.scripts import refuse_swapped
 from hf_semisup.corpus.spreadsheet import spreadsheet_pairs
 from hf_semisup.errors import InputError
 
 Row = Mapping[str, Any]
+Rows = Iterable[Row] | str | Path  # rows, or the name of a corpus
 Sides = tuple[list[str], list[str]]  # in each language one text, or several references
 
 
@@ -114,16 +116,9 @@ def read_pairs(corpus: str, languages: Pair, encoding: str = "utf-8") -> Iterato
     return ((source[0], target[0]) for source, target in _read(corpus, languages, encoding, "train"))
 
 
-def read_reference_rows(corpus: str, languages: Pair, encoding: str = "utf-8", split: str = "validation") -> list[Row]:
-    """A dev or test set, with all its references."""
-    return [dict(zip(languages, sides, strict=True)) for sides in _read(corpus, languages, encoding, split)]
-
-
-def pairs_of(rows: Iterable[Row] | PairStore, languages: Pair, name: str) -> Iterator[Pair]:
-    if isinstance(rows, PairStore):
-        return iter(rows)
+def pairs_of(rows: Rows, languages: Pair, name: str, encoding: str = "utf-8") -> Iterator[Pair]:
     if isinstance(rows, str | Path):
-        return read_pairs(str(rows), languages)
+        return read_pairs(str(rows), languages, encoding)
     return ((source[0], target[0]) for source, target in _sides(rows, languages, name))
 
 
@@ -134,17 +129,23 @@ class HeldOutSet:
     references: dict[str, list[list[str]]]
 
     @classmethod
-    def from_rows(cls, rows: Iterable[Row], languages: Pair, name: str) -> "HeldOutSet":
-        if isinstance(rows, str | Path):
-            rows = read_reference_rows(str(rows), languages)
-        kept = [sides for sides in _sides(rows, languages, name) if sides[0][0] and sides[1][0]]
+    def read(cls, rows: Rows, languages: Pair, name: str, encoding: str = "utf-8") -> "HeldOutSet":
+        split = "test" if name == "the test set" else "validation"
+        found = (
+            _read(str(rows), languages, encoding, split)
+            if isinstance(rows, str | Path)
+            else _sides(rows, languages, name)
+        )
+        kept = [sides for sides in found if sides[0][0] and sides[1][0]]
         if not kept:
             raise InputError(f"{name} holds no sentence pair.")
         references = {language: [sides[index] for sides in kept] for index, language in enumerate(languages)}
         for language, sentences in references.items():
             if len({len(texts) for texts in sentences}) > 1:
                 raise InputError(f"Every row of {name} needs the same number of {language} references.")
-        return cls(references)
+        held_out = cls(references)
+        refuse_swapped(held_out.pairs(), languages, name)
+        return held_out
 
     def inputs(self, language: str) -> list[str]:
         return [texts[0] for texts in self.references[language]]

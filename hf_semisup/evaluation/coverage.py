@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hf_semisup.corpus.cleaning import Sieve, forms_found, held_out_wordings, sentence_rules, words
+from hf_semisup.corpus.cleaning import forms_found, words
 from hf_semisup.corpus.monolingual import MonolingualText
 from hf_semisup.corpus.parallel import HeldOutSet
 
@@ -33,10 +33,7 @@ class UnseenForms:
         """For each set, with one pass over the monolingual text. A stream is not read, since it may have no end."""
         wanted = {name: [_unseen(text, seen) for text in one.inputs(language)] for name, one in sets.items()}
         forms = {form for sentences in wanted.values() for sentence in sentences for form in sentence}
-        found = None
-        if monolingual and not monolingual.is_stream:
-            keeps = Sieve(sentence_rules(held_out_wordings(sets.values()))).keeps  # as training drops leaked lines
-            found = forms_found(forms, filter(keeps, monolingual.in_order()))
+        found = forms_found(forms, monolingual.in_order()) if monolingual and not monolingual.is_stream else None
         return {name: cls(seen, sentences, found) for name, sentences in wanted.items()}
 
     def coverage(self, hypotheses: Sequence[str]) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import base64
 import io
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,11 @@ from typing import Any
 from jinja2 import Environment
 from sacrebleu.metrics import CHRF
 
-from hf_semisup.evaluation.scores import References
+from hf_semisup.evaluation.scores import METRIC_NAMES, References
 from hf_semisup.evaluation.tables import Table
 from hf_semisup.files import write_text
 
-_CHANGES_EACH_WAY = 5
-_LEARNING = ("eval_forward_bleu", "eval_reverse_bleu", "eval_forward_chrf", "eval_reverse_chrf", "eval_loss")
-_LOSSES = ("forward", "reverse", "target", "source", "synthetic_forward", "synthetic_reverse")
+_CHANGES_EACH_WAY = 3
 _DIAGNOSTICS = (
     "effective_latents",
     "length_ratio",
@@ -26,11 +25,22 @@ _DIAGNOSTICS = (
     "cut_off_rate",
     "no_latent_rate",
 )
-_CHARTS = {
-    "Dev scores": _LEARNING,
-    "Losses, per token": tuple(f"{term}_loss" for term in _LOSSES),
-    "Diagnostics": tuple(f"{side}_{name}" for side in ("target", "source") for name in _DIAGNOSTICS),
-}
+
+
+def _panels(languages: Sequence[str]) -> dict[str, dict[str, str]]:
+    """For each chart, its metrics and their titles."""
+    roles = {"forward": "-".join(languages), "reverse": "-".join(languages[::-1])}
+    sides = {"target": f"{languages[1]} text", "source": f"{languages[0]} text"}
+    terms = {role: f"{name} pairs" for role, name in roles.items()} | sides
+    terms |= {f"synthetic_{role}": f"{name} synthetic pairs" for role, name in roles.items()}
+    scores = METRIC_NAMES | {"loss": "loss"}
+    return {
+        "Dev scores": {f"eval_{role}_{key}": f"{name} {scores[key]}" for role, name in roles.items() for key in scores},
+        "Losses, per token": {f"{term}_loss": name for term, name in terms.items()},
+        "Diagnostics": {
+            f"{side}_{key}": f"{sides[side]}: {key.replace('_', ' ')}" for side in sides for key in _DIAGNOSTICS
+        },
+    }
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class Curves:
 
     log: list[dict[str, Any]]
     viterbi: list[dict[str, Any]]
+    phases: list[dict[str, Any]] = field(default_factory=list)  # the name, step and seconds at the start of each
 
 
 @dataclass(frozen=True)
@@ -50,27 +61,28 @@ class Change:
     gain: float  # in the sentence's chrF
 
 
-def changed_sentences(sources: list[str], references: References, before: list[str], after: list[str]) -> list[Change]:
-    """Those that gained most, then those that lost most."""
+def example_sentences(
+    sources: list[str], references: References, before: list[str] | None, after: list[str]
+) -> list[Change]:
+    """Those that gained most, then those that lost most. If none changed, the first few."""
     score = CHRF().sentence_score
     changes = [
         Change(source, texts[0], then, now, score(now, texts).score - score(then, texts).score)
-        for source, texts, then, now in zip(sources, references, before, after, strict=True)
+        for source, texts, then, now in zip(sources, references, before or after, after, strict=True)
         if then != now
     ]
     changes.sort(key=lambda change: -change.gain)
     gained, lost = [one for one in changes if one.gain > 0], [one for one in changes if one.gain < 0]
-    return gained[:_CHANGES_EACH_WAY] + lost[-_CHANGES_EACH_WAY:]
+    first = zip(sources[:_CHANGES_EACH_WAY], references, after, strict=False)
+    changed = gained[:_CHANGES_EACH_WAY] + lost[-_CHANGES_EACH_WAY:]
+    return changed or [Change(source, texts[0], now, now, 0) for source, texts, now in first]
 
 
-def _chart(metrics: tuple[str, ...], runs: dict[str, Curves]) -> str | None:
-    """A panel for each metric that some run logged, as a data URL."""
+def _chart(metrics: dict[str, str], runs: dict[str, Curves]) -> str:
+    """A panel for each metric, as a data URL."""
     from matplotlib import colormaps, rc_context
     from matplotlib.figure import Figure
 
-    metrics = tuple(name for name in metrics if any(name in entry for run in runs.values() for entry in run.log))
-    if not metrics:
-        return None
     rows = -(-len(metrics) // 3)
     top = 0.35 + (0.25 * -(-len(runs) // 3) + 0.1 if len(runs) > 1 else 0)  # inches, with room for the legend
     height = 2.7 * rows + top - 0.3
@@ -81,12 +93,16 @@ def _chart(metrics: tuple[str, ...], runs: dict[str, Curves]) -> str | None:
     lines = {}
     for place, metric in enumerate(metrics, 1):
         axes = figure.add_subplot(rows, 3, place, xlabel="minutes of training")
-        axes.set_title(metric, y=1)
+        axes.set_title(metrics[metric], y=1, parse_math=False)
         axes.locator_params(nbins=4)
         axes.grid(alpha=0.3)
         for number, (name, run) in enumerate(runs.items()):
             if points := [(entry["step_seconds"] / 60, entry[metric]) for entry in run.log if metric in entry]:
                 [lines[name]] = axes.plot(*zip(*points, strict=True), ".-", color=colours(number), linewidth=1.2)
+            for phase in run.phases[1:]:
+                start = phase["seconds"] / 60
+                axes.axvline(start, color=colours(number), linestyle=":")
+                axes.text(start, 0.5, f" {phase['name']}", color="gray", size=8, transform=axes.get_xaxis_transform())
     image = io.BytesIO()
     # Left as text, names are drawn with the browser's fonts, which have Chinese.
     with rc_context({"svg.fonttype": "none", "text.parse_math": False}):
@@ -107,14 +123,22 @@ def _latent_histories(viterbi: list[dict[str, Any]]) -> dict[str, list[tuple[int
 
 
 def write_report(
-    path: Path, title: str, tables: list[Table], runs: dict[str, Curves], changes: dict[str, list[Change]]
+    path: Path,
+    title: str,
+    languages: Sequence[str],
+    summary: list[str],
+    examples: dict[str, list[Change]],
+    tables: list[Table],
+    runs: dict[str, Curves],
 ) -> None:
+    charts, always_zero = {}, []
+    for heading, titles in _panels(languages).items():
+        values = {key: [entry[key] for run in runs.values() for entry in run.log if key in entry] for key in titles}
+        zeros = [key for key, logged in values.items() if logged and not any(logged) and heading == "Diagnostics"]
+        always_zero += [titles[key] for key in zeros]
+        if drawn := {key: titles[key] for key, logged in values.items() if logged and key not in zeros}:
+            charts[heading] = _chart(drawn, runs)
+    latents = {name: _latent_histories(run.viterbi) for name, run in runs.items() if run.viterbi}
     template = Environment(autoescape=True).from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
-    page = template.render(
-        title=title,
-        tables=tables,
-        charts={heading: chart for heading, metrics in _CHARTS.items() if (chart := _chart(metrics, runs))},
-        changes={name: found for name, found in changes.items() if found},
-        latents={name: _latent_histories(run.viterbi) for name, run in runs.items() if run.viterbi},
-    )
-    write_text(path, page)
+    parts = {"summary": summary, "examples": examples, "tables": tables, "charts": charts, "latents": latents}
+    write_text(path, template.render(parts, title=title, always_zero=always_zero))

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from hf_semisup.decoding.n_best import Scored
 from hf_semisup.evaluation.scores import References, corpus_score, metrics_for
 from hf_semisup.models.language_model import LanguageModel
-from hf_semisup.search.n_best import Scored
 
 BEAMS = 10
 WEIGHTS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6, 0.8, 1.0)

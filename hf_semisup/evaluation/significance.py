@@ -16,7 +16,7 @@ _SENTENCES_AT_ONCE = 2_000
 
 
 @dataclass(frozen=True)
-class Standing:
+class BootstrapScore:
     score: float
     interval: float  # half the width of the 95% confidence interval
     p_values: dict[str, float]  # against each of the baselines, other than itself
@@ -24,7 +24,7 @@ class Standing:
     def __str__(self) -> str:
         return f"{self.score:.1f} ± {self.interval:.1f}"
 
-    def against(self, name: str, baseline: "Standing") -> str:
+    def against(self, name: str, baseline: "BootstrapScore") -> str:
         return f"{self.score - baseline.score:+.1f} (p = {self.p_values[name]:.3f})" if name in self.p_values else ""
 
 
@@ -39,17 +39,17 @@ def _resampled_sums(statistics: np.ndarray) -> np.ndarray:
     return np.concatenate([block @ statistics for block in times_drawn])
 
 
-def standings(
+def bootstrap_scores(
     systems: dict[str, list[str]],
     baselines: Sequence[str],
     references: References,
     language: str,
     lowercase: bool = False,
-) -> dict[str, dict[str, Standing]]:
+) -> dict[str, dict[str, BootstrapScore]]:
     """For each system and metric."""
     for hypotheses in systems.values():
         sets = reference_sets(hypotheses, references)
-    found: dict[str, dict[str, Standing]] = {name: {} for name in systems}
+    found: dict[str, dict[str, BootstrapScore]] = {name: {} for name in systems}
     for key, metric in metrics_for(language, lowercase).items():
         parts = []
         for start in range(0, len(references), _SENTENCES_AT_ONCE):  # the references' n-grams take much memory
@@ -64,7 +64,7 @@ def standings(
         }
         for name, own in scores.items():
             p_values = {one: _p_value(np.abs(own - scores[one])) for one in baselines if one != name}
-            found[name][key] = Standing(float(own[0]), float(estimate_ci(own[1:])[1]), p_values)
+            found[name][key] = BootstrapScore(float(own[0]), float(estimate_ci(own[1:])[1]), p_values)
     return found
 
 

@@ -9,7 +9,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from hf_semisup.evaluation.scores import METRIC_NAMES, scored_sets
-from hf_semisup.evaluation.significance import RESAMPLES, Standing
+from hf_semisup.evaluation.significance import RESAMPLES, BootstrapScore
 
 COVERAGE_TITLE = "Word forms that the parallel text lacks"
 SIGNIFICANCE_NOTE = (
@@ -26,10 +26,10 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of_tallies(cls, tallies: dict[str, dict[str, Any]]) -> "Table":
+    def of_counts(cls, corpora: dict[str, dict[str, Any]]) -> "Table":
         rows = [
             [name, f"{one['kept']:,}", ", ".join(f"{count:,} {reason}" for reason, count in one["dropped"].items())]
-            for name, one in tallies.items()
+            for name, one in corpora.items()
         ]
         return cls("Training text", ["Corpus", "Kept", "Dropped"], rows)
 
@@ -49,36 +49,42 @@ class Table:
             console.print(Text(note))
 
 
+def summary(results: dict[str, Any]) -> list[str]:
+    """What the run gained. Only starting models are a baseline: a score in the middle of a schedule is none."""
+    before, sets = results["before"], scored_sets(results["after"])
+    if not sets:
+        return ["There was no dev or test set, so the models were not scored."]
+    name, lines = "test" if "test" in sets else next(iter(sets)), []
+    has_baseline = before.get("step") == 0
+    for direction, scores in sets[name].items():
+        lines.append(f"{direction}: {scores['bleu']:.1f} BLEU on {name}")
+        if has_baseline:
+            then = before[name][direction]["bleu"]
+            lines[-1] += f", {scores['bleu'] - then:+.1f} over the starting model's {then:.1f}"
+    if results["after"]["step"] == 0:
+        lines.append("No checkpoint beat the starting models on the dev set, so they were kept.")
+    elif results["train"]["monolingual_sentences"]:
+        lines.append("`hf-semisup compare` measures how much of that the monolingual text added.")
+    return [*lines, *filter(None, [results["note"]])]
+
+
 def _run_table(results: dict[str, Any]) -> Table:
     """One run's scores before and after."""
     before, after, train = results["before"], results["after"], results["train"]
-    rows = []
-    for name, directions in scored_sets(after).items():
-        for direction, scores in directions.items():
-            rows.append([name, direction])
-            for metric in METRIC_NAMES:
-                if name in before:
-                    then = before[name][direction][metric]
-                    rows[-1] += [f"{then:.1f}", f"{scores[metric]:.1f} ({scores[metric] - then:+.1f})"]
-                else:
-                    rows[-1] += ["-", f"{scores[metric]:.1f}"]
-    notes = [f"Steps: {train['steps']:,}, in {train['seconds'] / 60:.1f} minutes."]
-    if results["note"]:
-        notes.append(results["note"])
+    moments = [before, after] if scored_sets(before).keys() >= scored_sets(after).keys() and before else [after]
+    header = [f"{label}, step {one['step']:,}" for label in METRIC_NAMES.values() for one in moments]
+    rows = [
+        [name, direction, *(f"{one[name][direction][key]:.1f}" for key in METRIC_NAMES for one in moments)]
+        for name, directions in scored_sets(after).items()
+        for direction in directions
+    ]
+    notes = [f"{train['steps']:,} steps took {train['seconds'] / 60:.1f} minutes. Step {after['step']:,} was kept."]
     if skipped := train["skipped_as_too_long"]:
         notes.append(f"{skipped:,} times, a monolingual line was skipped for having too many tokens.")
     if train["stopped"]:
         notes.append(f"The run stopped early: {train['stopped']}.")
-    if after["step"] == 0:
-        notes.append("No checkpoint beat the starting models on the dev set, so they were kept.")
-    elif rows:
-        notes.append(f"After: the weights of step {after['step']:,}, which were kept.")
     if rows and before.get("step"):
-        notes.append(
-            f"Before: step {before['step']:,}, where the joint steps began. Further supervised steps would have gained "
-            "too; `hf-semisup compare` measures what the monolingual text adds."
-        )
-    header = [f"{metric} {moment}" for metric in METRIC_NAMES.values() for moment in ("before", "after")]
+        notes.append(f"The joint steps began after step {before['step']:,}. That is mid-schedule, and so no baseline.")
     return Table(f"Scores of {results['method']}", ["Set", "Direction", *header], rows, notes)
 
 
@@ -109,7 +115,7 @@ def score_tables(results: dict[str, Any]) -> list[Table]:
     return [_run_table(results), *([coverage_table(COVERAGE_TITLE, "Set", found)] if found else [])]
 
 
-def standings_table(title: str, found: dict[str, dict[str, Standing]], baselines: list[str]) -> Table:
+def significance_table(title: str, found: dict[str, dict[str, BootstrapScore]], baselines: list[str]) -> Table:
     header, rows = ["System"], [[name] for name in found]
     for metric, label in METRIC_NAMES.items():
         header += [label, *(f"against {baseline}" for baseline in baselines)]

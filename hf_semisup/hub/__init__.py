@@ -1,1 +1,1 @@
-"""Publish and resolve model folders, and write their cards. Knows folders, not models."""
+"""Local and remote publishing, and model cards."""

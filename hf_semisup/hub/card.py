@@ -1,21 +1,17 @@
 """A model card from a run's results."""
 
 import re
+from dataclasses import fields
 from typing import Any
 
 from huggingface_hub import ModelCardData
 
 from hf_semisup.evaluation.scores import METRIC_NAMES, scored_sets
 from hf_semisup.languages import base_language
+from hf_semisup.methods import Method
 
-_METHOD_OPTIONS = (
-    "k",
-    "posterior_samples",
-    "target_weight",
-    "source_weight",
-    "reconstructor_weight",
-    "translator_weight",
-)
+_METHOD_OPTIONS = [one.name for one in fields(Method) if one.type in (int, float)]
+_METADATA_KEYS = {"finetuned_from": "base_model", "dataset_tags": "datasets"}
 
 
 def _plain(text: object) -> str:
@@ -28,15 +24,22 @@ def _table(header: list[str], rows: list[list[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(_plain, line))} |" for line in lines)
 
 
-def model_card(source_lang: str, target_lang: str, prefix: str, model_type: str, results: dict[str, Any]) -> str:
-    """`results` is what `results.json` holds, or empty for models that have not been trained here."""
+def model_card(
+    source_lang: str, target_lang: str, prefix: str, model_type: str, results: dict[str, Any], **given: Any
+) -> str:
+    """`results` is what `results.json` holds, or empty for models that have not been trained here.
+
+    `given` are arguments of `Trainer.create_model_card`.
+    """
     direction = f"{source_lang}-{target_lang}"
-    metadata = ModelCardData(
-        language=[base_language(source_lang), base_language(target_lang)],
-        library_name="transformers",
-        pipeline_tag="translation",
-        tags=["hf_semisup"],
-    )
+    given = {_METADATA_KEYS.get(name, name): value for name, value in given.items() if value is not None}
+    tags = given.pop("tags", [])
+    usual: dict[str, Any] = {
+        "language": [base_language(source_lang), base_language(target_lang)],
+        "pipeline_tag": "translation",
+    }
+    usual["tags"] = ["hf_semisup", *([tags] if isinstance(tags, str) else tags)]
+    metadata = ModelCardData(library_name="transformers", **usual | given)
     parts = [
         f"---\n{metadata.to_yaml()}\n---",
         f"# {_plain(direction)}",
@@ -51,9 +54,9 @@ def model_card(source_lang: str, target_lang: str, prefix: str, model_type: str,
         method = f"{results['method']}, for {results['train']['steps']:,} steps, together with its reverse model"
         parts += ["## Method", f"Trained by hf\\_semisup with the method {_plain(method)}."]
         if results["train"]["monolingual_sentences"]:
-            parts.append(_table(list(_METHOD_OPTIONS), [[results["options"][name] for name in _METHOD_OPTIONS]]))
-        counts = [[name, f"{tally['kept']:,}"] for name, tally in results["data"].items()]
-        parts += ["## Data", _table(["Corpus", "Lines"], counts)]
+            parts.append(_table(_METHOD_OPTIONS, [[results["options"][name] for name in _METHOD_OPTIONS]]))
+        kept = [[name, f"{counts['kept']:,}"] for name, counts in results["data"].items()]
+        parts += ["## Data", _table(["Corpus", "Lines"], kept)]
         scores: list[list[object]] = [
             [name, moment, label, f"{found[direction][metric]:.1f}", found[direction][f"{metric}_signature"]]
             for moment in ("before", "after")

@@ -1,1 +1,1 @@
-"""The two directions, their pair, and new models."""
+"""A model with its tokenizer and languages, and what can be done to one."""

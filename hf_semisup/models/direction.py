@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 import regex
 import torch
@@ -22,9 +23,10 @@ from hf_semisup.corpus.lines import tidy
 from hf_semisup.errors import InputError
 from hf_semisup.languages import LANGUAGE_NAMES, base_language
 from hf_semisup.models.lora import merged
-from hf_semisup.models.sharing import link_weights, twin
+from hf_semisup.models.sharing import link_weights, shared_copy
 
 Tokens = list[int]
+ModelSource = str | Path | tuple[PreTrainedModel, PreTrainedTokenizerBase]
 
 DEFAULT_BEAMS = 4
 _SETTINGS_KEY = "hf_semisup"
@@ -33,7 +35,7 @@ _LANGUAGE_TOKEN = regex.compile(r"[a-z]{2,3}_[A-Z][A-Za-z]{1,3}")
 
 
 @dataclass(frozen=True)
-class _Frame:
+class _SpecialTokens:
     """The special tokens around a sentence."""
 
     before: Tokens
@@ -86,6 +88,7 @@ class Direction:
         saved = settings_in(model)
         self.model = model
         self.tokenizer = tokenizer
+        self.fast_path = True
         self.source_lang: str = source_lang or saved.get("source_lang", "")
         self.target_lang: str = target_lang or saved.get("target_lang", "")
         multilingual = hasattr(tokenizer, "set_tgt_lang_special_tokens")
@@ -101,12 +104,12 @@ class Direction:
         self.max_tokens: int = getattr(model.config, "max_position_embeddings", None) or _USUAL_MAX_TOKENS
         if multilingual:
             self._set_tokenizer_languages()
-        self._source_frame, self._target_frame = self._frame("text"), self._frame("text_target")
-        if multilingual and not self._target_frame.before:  # the first mBART starts its output with the language
-            model.generation_config.decoder_start_token_id = self._target_frame.after.pop()
+        self._source_specials, self._target_specials = self._special_tokens("text"), self._special_tokens("text_target")
+        if multilingual and not self._target_specials.before:  # the first mBART starts its output with the language
+            model.generation_config.decoder_start_token_id = self._target_specials.after.pop()
         self._complete_generation_config()
-        if not self.end_tokens.intersection(self._target_frame.after):
-            self._target_frame.after.append(min(self.end_tokens))
+        if not self.end_tokens.intersection(self._target_specials.after):
+            self._target_specials.after.append(min(self.end_tokens))
         for module in model.modules():
             # Loading makes these trainable, but saving drops them: the reloaded model would differ.
             if "SinusoidalPositionalEmbedding" in type(module).__name__:
@@ -117,13 +120,22 @@ class Direction:
     @classmethod
     def load(
         cls,
-        name: str | Path,
+        name: ModelSource,
         source_lang: str | None = None,
         target_lang: str | None = None,
         prefix: str | None = None,
         trust_remote_code: bool = False,
     ) -> "Direction":
-        """From a folder or a Hub name, in float32: small updates vanish in narrower weights."""
+        """From a folder, a Hub name or memory, in float32: small updates vanish in narrower weights."""
+        if not isinstance(name, str | Path):
+            match name:
+                case (PreTrainedModel() as model, PreTrainedTokenizerBase() as tokenizer) if (
+                    model.config.is_encoder_decoder
+                ):
+                    return cls(model.float(), tokenizer, source_lang, target_lang, prefix)
+            raise InputError(
+                f"A {type(name).__name__} was given as a model. Give a name, or (Seq2SeqLM model, tokenizer)."
+            )
         with loading(name):
             model = AutoModelForSeq2SeqLM.from_pretrained(
                 name, dtype=torch.float32, trust_remote_code=trust_remote_code
@@ -148,15 +160,39 @@ class Direction:
 
     def mirrored(self, prefix: str | None) -> "Direction | None":
         """The opposite direction on the same weights, if a language token or prefix can tell the two apart."""
-        model = twin(self.model)
+        model = shared_copy(self.model)
         delattr(model.config, _SETTINGS_KEY)
         other = Direction(model, self.tokenizer, self.target_lang, self.source_lang, prefix)
         return other if other.encode_sources(["a"]) != self.encode_sources(["a"]) else None
 
-    def adopt(self, settings: GenerationConfig) -> None:
+    def update_generation_config(self, settings: GenerationConfig) -> None:
         """Decode with the values that `settings` sets, and keep the model's own for the rest."""
         chosen = {name: value for name, value in settings.to_diff_dict().items() if not name.startswith("_")}
         self.model.generation_config.update(**chosen)
+
+    def generation_settings(self, **overrides: Any) -> GenerationConfig:
+        """The model's generation settings, with overrides."""
+        settings = copy.deepcopy(self.model.generation_config)
+        for name, value in overrides.items():
+            if not hasattr(settings, name):
+                raise InputError(
+                    f"{name} is not a setting of generate. Those are such as num_beams and max_new_tokens."
+                )
+            setattr(settings, name, value)
+        if settings.num_beams == 1:
+            settings.early_stopping = settings.length_penalty = None  # transformers warns of them without beams
+        return settings
+
+    @contextmanager
+    def override_generation_config(self, settings: GenerationConfig, max_new_tokens: int) -> Iterator[None]:
+        """Passed to `generate` as an argument, every None in the settings would be filled in from the model's own."""
+        own = self.model.generation_config
+        used = self.model.generation_config = copy.copy(settings)
+        used.max_length, used.max_new_tokens, used.return_dict_in_generate = max_new_tokens + 1, None, False
+        try:
+            yield
+        finally:
+            self.model.generation_config = own
 
     @property
     def name(self) -> str:
@@ -167,10 +203,10 @@ class Direction:
         return min(settings.max_new_tokens or settings.max_length - 1, self.max_tokens)
 
     def encode_sources(self, texts: list[str]) -> list[Tokens]:
-        return self._encode([self.prefix + text for text in texts], "text", self._source_frame)
+        return self._encode([self.prefix + text for text in texts], "text", self._source_specials)
 
     def encode_targets(self, texts: list[str]) -> list[Tokens]:
-        return self._encode(texts, "text_target", self._target_frame)
+        return self._encode(texts, "text_target", self._target_specials)
 
     def decode(self, outputs: list[Tokens]) -> list[str]:
         if not outputs:
@@ -181,7 +217,7 @@ class Direction:
             texts = self.tokenizer.batch_decode(outputs, skip_special_tokens=True)
         return [tidy(text) for text in texts]
 
-    def _encode(self, texts: list[str], side: str, frame: _Frame) -> list[Tokens]:
+    def _encode(self, texts: list[str], side: str, specials: _SpecialTokens) -> list[Tokens]:
         if not texts:
             return []
         if self.tokenizer.is_fast:
@@ -192,13 +228,13 @@ class Direction:
             rows = [encoding.ids for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)]
         else:
             rows = self.tokenizer(**{side: texts}, add_special_tokens=False, verbose=False)["input_ids"]
-        return [frame.before + row + frame.after for row in rows]
+        return [specials.before + row + specials.after for row in rows]
 
-    def _frame(self, side: str) -> _Frame:
+    def _special_tokens(self, side: str) -> _SpecialTokens:
         bare = self.tokenizer(**{side: "a"}, add_special_tokens=False)["input_ids"]
         framed = self.tokenizer(**{side: "a"})["input_ids"]
         start = next(index for index in range(len(framed) + 1) if framed[index : index + len(bare)] == bare)
-        return _Frame(framed[:start], framed[start + len(bare) :])
+        return _SpecialTokens(framed[:start], framed[start + len(bare) :])
 
     def _usual_prefix(self) -> str:
         """T5's task prefix, or the token that tells an OPUS-MT model with several targets which to write."""
@@ -226,8 +262,8 @@ class Direction:
     def _complete_generation_config(self) -> None:
         """Whatever we decode with is saved with the model, so that stock `generate` gives the same translations."""
         settings = self.model.generation_config
-        if self._target_frame.before:  # a language token, or BART's <s>
-            settings.forced_bos_token_id = self._target_frame.before[0]
+        if self._target_specials.before:  # a language token, or BART's <s>
+            settings.forced_bos_token_id = self._target_specials.before[0]
         if settings.max_new_tokens is None and settings.max_length in (None, 20):  # 20 was once written by default
             settings.max_length = min(self.max_tokens, _USUAL_MAX_TOKENS)
         if settings.num_beams is None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
-from hf_semisup.corpus.batching import within_budget
+from hf_semisup.corpus.batching import chunks_within
 from hf_semisup.errors import InputError
 from hf_semisup.hardware import best_device
 from hf_semisup.models.direction import Tokens, loading
@@ -59,6 +59,6 @@ class LanguageModel:
         rows = dict(zip(texts, self.encode(texts), strict=True))
         ordered = sorted(rows, key=lambda text: len(rows[text]))
         found: dict[str, float] = {}
-        for part in within_budget(ordered, lambda text: len(rows[text]), _LOGITS_AT_ONCE // len(self.tokenizer)):
+        for part in chunks_within(ordered, lambda text: len(rows[text]), _LOGITS_AT_ONCE // len(self.tokenizer)):
             found.update(zip(part, self.token_log_probs([rows[text] for text in part]).sum(1).tolist(), strict=True))
         return [found[text] for text in texts]

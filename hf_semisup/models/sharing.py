@@ -9,7 +9,7 @@ import torch
 from transformers import PreTrainedModel
 
 
-def twin(model: PreTrainedModel) -> PreTrainedModel:
+def shared_copy(model: PreTrainedModel) -> PreTrainedModel:
     """The same layers and weights under another config, which holds a direction's languages and decoding."""
     other = copy.copy(model)
     other.config, other.generation_config = copy.deepcopy(model.config), copy.deepcopy(model.generation_config)
@@ -35,7 +35,7 @@ def share_embeddings(first: PreTrainedModel, second: PreTrainedModel) -> None:
             module.weight = first.get_input_embeddings().weight
 
 
-def rejoined(first: PreTrainedModel, second: PreTrainedModel, sharing: str) -> PreTrainedModel:
+def restore_sharing(first: PreTrainedModel, second: PreTrainedModel, sharing: str) -> PreTrainedModel:
     """`second`, sharing with `first` what it shared when they were saved, if that is still equal."""
     if sharing == "embeddings":
         if torch.equal(first.get_input_embeddings().weight, second.get_input_embeddings().weight):
@@ -43,7 +43,7 @@ def rejoined(first: PreTrainedModel, second: PreTrainedModel, sharing: str) -> P
     elif sharing == "all":
         ours, theirs = dict(first.named_parameters()), dict(second.named_parameters())
         if ours.keys() == theirs.keys() and all(torch.equal(ours[name], theirs[name]) for name in ours):
-            other = twin(first)
+            other = shared_copy(first)
             other.config, other.generation_config, other._buffers = (
                 second.config,
                 second.generation_config,

@@ -1,1 +1,1 @@
-"""The paper's equations, as pure tensor functions."""
+"""The paper's equations, round trips, and the batches and loss of a step."""

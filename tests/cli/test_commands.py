@@ -1,10 +1,14 @@
+import base64
+import itertools
 import json
+import re
 import sys
 
 import pytest
 
-from hf_semisup.search.translation import translate
-from tests.tiny import ROOT, Stock, cli, launch_two, lines, run, translate_exported
+from hf_semisup import SemiSupervisedTrainer, TrainingText
+from hf_semisup.decoding.translation import translate
+from tests.tiny import ROOT, Stock, cli, config, launch_two, lines, run, translate_exported
 
 LANGUAGES = ["--source_lang", "zh", "--target_lang", "en"]
 
@@ -88,6 +92,89 @@ def test_mistakes_end_with_status_2_before_any_training(corpus, tmp_path, monkey
     assert not list(tmp_path.glob("out/*"))
 
 
+def test_a_config_file_gives_options_and_the_command_line_overrides_it(trained, corpus, tmp_path):
+    options = [f"{role}_model: {trained / role}" for role in ("forward", "reverse")]
+    options += [
+        f"data: {corpus}",
+        f"dev: [{corpus / 'test'}]",
+        "source_lang: zh",
+        "target_lang: en",
+        "k: 3",
+        "time_budget: 9",
+    ]
+    options += [
+        "learning_rate: 5e-4",
+        "eval_strategy: no",
+        "save-strategy: no",
+        "synthetic_tag: '~'",
+        "seed:",
+        "bf16: False",
+    ]
+    path = tmp_path / "run.yaml"
+    path.write_text("\ufeff" + "\r\n".join(options), encoding="utf-8")
+    status, _, errors = cli("train", "--config", path, "--k", 1, "--max_steps", 1, "--output_dir", tmp_path / "out")
+    assert status == 0, errors
+    used = json.loads((tmp_path / "out/results.json").read_text())["options"]
+    assert [used[name] for name in ("k", "max_steps", "learning_rate", "synthetic_tag", "seed")] == [
+        1,
+        1,
+        5e-4,
+        "~",
+        42,
+    ]
+    for text, message in (
+        ("max_step: 3", "nearest is max_steps"),
+        ("k: 1\nk: 2", "line 2"),
+        ("[", "not YAML"),
+        ("k: x", "--k"),
+    ):
+        path.write_text(text)
+        status, _, errors = cli("train", "--config", path)
+        assert status == 2 and message in errors
+
+
+@pytest.mark.parametrize("method", ["round-trip", "back-translation"])
+def test_a_dry_run_counts_each_phases_steps_and_writes_nothing(corpus, tmp_path, monkeypatch, method):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("hf_semisup.time_estimate.perf_counter", itertools.count(step=6).__next__)
+    options = ["--data", corpus, "--width", 8, "--max_steps", 100, "--hub_dir", "hub", "--method", method]
+    status, said, errors = cli("train", *LANGUAGES, *options, "--output_dir", "out", "--dry_run")
+    assert status == 0 and not list(tmp_path.iterdir()), errors
+    # Each phase reads 18 s for its one timed step, and the dev set 6 s: 7 evaluations, and 2 of the smaller test set.
+    assert f"Estimated time: {(100 * 18 + 6 * (7 + 2 * 12 / 21)) / 60:.1f} minutes" in said
+    assert "parallel: 400 kept" in said and "max_steps=100" in said
+
+
+def test_back_translations_are_written_with_scores_and_read_back(translated, trained, pair, corpus, tmp_path):
+    sentences = lines(corpus / "mono.en")[:5]
+    found = translated(
+        "\n".join(["", *sentences]), "--reverse", "--pairs", "--rerank", trained, "--rerank_weight", 0, model=trained
+    )
+    (tmp_path / "made.jsonl").write_text("\n".join(found), encoding="utf-8")
+    text = TrainingText("zh", "en", synthetic=tmp_path / "made.jsonl")
+    assert list(text.synthetic) == list(zip(pair.translate(sentences, reverse=True), sentences, strict=True))
+    assert all(row["log_prob"] < 0 > row["reverse_log_prob"] for row in map(json.loads, found))
+
+
+@pytest.mark.charts
+def test_the_report_leads_with_the_gain_and_examples(pair, rows, dev, corpus, tmp_path):
+    args = config(tmp_path, max_steps=2, supervised_steps=1, logging_steps=1, per_device_train_batch_size=4)
+    trainer = SemiSupervisedTrainer(
+        pair, args, train_dataset=rows, eval_dataset=dev, target_monolingual=corpus / "mono.en"
+    )
+    trainer.train()
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    before, after = (trainer.results[moment]["dev"]["zh-en"]["bleu"] for moment in ("before", "after"))
+    assert (
+        page.index(f"{after - before:+.1f} over the starting")
+        < page.index("Example sentences")
+        < page.index("Scores of")
+    )
+    charts = "".join(base64.b64decode(one).decode() for one in re.findall('base64,(.*?)"', page))
+    assert "zh-en BLEU" in charts and "joint, k=2" in charts
+    assert "en text: empty rate" in page.partition("Zero throughout")[2] and "empty rate" not in charts
+
+
 def test_light_commands_import_nothing_heavy(corpus):
     commands = [["--help"], ["score", corpus / "dev.en", "--refs", corpus / "dev.en", "--lang", "en"]]
     commands.append(["inspect", corpus / "train", *LANGUAGES, "--target_monolingual", corpus / "mono.en"])
@@ -110,7 +197,18 @@ def test_help(command):
 
 
 def test_the_demo_recipe_trains_and_publishes_on_two_processes(translated, tmp_path):
-    shorter = ["--max_steps", 60, "--supervised_steps", 50, "--per_device_train_batch_size", 8, "--bf16", "false"]
+    shorter = [
+        "--max_steps",
+        60,
+        "--supervised_steps",
+        50,
+        "--per_device_train_batch_size",
+        8,
+        "--monolingual_batch_size",
+        8,
+        "--bf16",
+        "false",
+    ]
     size = ["--encoder_layers", 1, "--decoder_layers", 1, "--eval_steps", 60, "--generation_max_length", 24]
     output = launch_two(ROOT / "recipes/train_zh_en.py", *shorter, *size, cwd=tmp_path)
     assert "synthetic" in output

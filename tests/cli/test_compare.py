@@ -7,7 +7,7 @@ import pytest
 import sacrebleu
 from openpyxl import load_workbook
 
-from hf_semisup.experiment.demo.en_cs import ENGLISH_CZECH
+from hf_semisup.experiments.demo.en_cs import ENGLISH_CZECH
 from hf_semisup.methods import METHODS
 from tests.tiny import ROOT, cli, lines
 
@@ -115,8 +115,8 @@ def test_a_language_model_and_a_blind_sheet_can_be_added_afterwards(command, tra
 def test_the_czech_recipe_runs_its_study(tmp_path, monkeypatch, capsys):
     sizes = {"train": 24, "dev": 4, "test": 4, "mono.en": 8, "mono.cs": 72}
     ENGLISH_CZECH.write_corpus(tmp_path / "data", sizes)
-    monkeypatch.setattr("hf_semisup.experiment.study.usable_cores", lambda: 1)
-    monkeypatch.setattr("hf_semisup.training.language_model._STEPS_PER_ROOT", 0.1)
+    monkeypatch.setattr("hf_semisup.experiments.study.usable_cores", lambda: 1)
+    monkeypatch.setattr("hf_semisup.experiments.language_model._STEPS_PER_ROOT", 0.1)
     small = [
         "--width",
         16,

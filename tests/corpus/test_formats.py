@@ -15,7 +15,7 @@ from pyarrow import parquet
 from xopen import xopen
 
 from hf_semisup import InputError
-from hf_semisup.corpus.parallel import HeldOutSet, read_pairs, read_reference_rows
+from hf_semisup.corpus.parallel import HeldOutSet, read_pairs
 from hf_semisup.corpus.sentences import TextFiles
 
 PAIRS = [("你好", '"Hello," he said'), ("空", "null"), ("无", "NA"), ("七", "007"), ("一；二", "one; two, three")]
@@ -189,11 +189,10 @@ def test_a_gigabyte_with_no_newline_is_refused_in_little_memory(tmp_path, name):
 def test_further_references_are_read_and_a_short_one_is_refused(tmp_path):
     for name, text in {"zh": "一\n二\n", "en": "one\ntwo\n", "en.2": "a\nb\n"}.items():
         write(tmp_path / f"dev.{name}", text)
-    rows = read_reference_rows(str(tmp_path / "dev"), ("zh", "en"))
-    assert HeldOutSet.from_rows(rows, ("zh", "en"), "dev").references["en"] == [["one", "a"], ["two", "b"]]
+    assert HeldOutSet.read(tmp_path / "dev", ("zh", "en"), "dev").references["en"] == [["one", "a"], ["two", "b"]]
     write(tmp_path / "dev.en.2", "a\n")
     with pytest.raises(InputError, match=r"dev.en.2 has 1"):
-        read_reference_rows(str(tmp_path / "dev"), ("zh", "en"))
+        HeldOutSet.read(tmp_path / "dev", ("zh", "en"), "dev")
 
 
 def test_monolingual_text_reads_from_every_format(tmp_path):

@@ -1,7 +1,6 @@
 import random
 import tracemalloc
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,16 +9,16 @@ from datasets import Dataset
 from hf_semisup import SemiSupervisedTrainer
 from hf_semisup.corpus import monolingual, sentences
 from hf_semisup.corpus.batching import BatchSize, EndlessBatches, Position, epoch_batches
-from hf_semisup.corpus.cleaning import clean_file_pairs, oov_ratio, vocabulary_of, wording
+from hf_semisup.corpus.cleaning import clean_pairs, match_key, oov_ratio, vocabulary_of
 from hf_semisup.corpus.monolingual import MonolingualText
 from hf_semisup.corpus.scripts import LanguageCheck
-from hf_semisup.training.loader import StepLoader
+from hf_semisup.objective.batches import StepBatches
 from tests.tiny import config, lines
 
 
 def stream(text, size, position=None, order="group_by_length"):
     return EndlessBatches(
-        text.shuffled, bool, lambda texts: list(map(len, texts)), 99, size, "0", "text", position or Position(), order
+        text.shuffled, lambda texts: list(map(len, texts)), 99, size, "0", "text", position or Position(), order
     )
 
 
@@ -85,8 +84,8 @@ def test_ranks_take_equal_steps_of_disjoint_lines_that_add_up(pair, rows, corpus
     trainer = SemiSupervisedTrainer(pair, args, train_dataset=rows[:16], target_monolingual=tmp_path / "*.txt")
     seen = []
     for rank in range(2):
-        own = SimpleNamespace(**vars(trainer.args), world_size=2, process_index=rank, train_batch_size=2)
-        batches = list(StepLoader(trainer.corpora, pair, own, {}, lambda: True, lambda: False))
+        own = StepBatches(trainer.corpora, trainer.settings, rank, 2, {}, lambda: 0)
+        batches = [batch for pairs in own.loader() for batch in own.completed([pairs], True)]
         assert [(len(batch.pairs), len(batch.monolingual["target"])) for batch in batches] == [(2, 2)] * 4
         seen += [text for batch in batches for text in batch.monolingual["target"]]
     assert sorted(seen) == sorted(texts)
@@ -115,14 +114,14 @@ def test_parallel_text_stays_on_disk(monkeypatch):
     monkeypatch.setattr("hf_semisup.corpus.pair_store._BYTES_IN_MEMORY", 1_000)
     pairs = ((f"{number}{'中' * 300}", f"{number}{'x' * 900}") for number in range(5_000))
     found = []
-    assert peak_bytes(lambda: found.extend(clean_file_pairs(pairs, set()))) < 5_000 * 100
+    assert peak_bytes(lambda: found.extend(clean_pairs(pairs, set()))) < 5_000 * 100
     assert found[0][4_999] == (f"4999{'中' * 300}", f"4999{'x' * 900}")
 
 
 def test_each_reason_for_dropping_a_pair_is_counted():
     good = [("你好", "Hello"), ("谢谢", "Thanks"), ("再见", "Goodbye")]
     bad = [good[0], ("", "x"), ("OK", "OK"), ("好", "long " * 60), ("好" * 3_000, "x"), ("早", "good  MORNING")]
-    kept, tally = clean_file_pairs(good + bad, {wording("Good morning!")})
+    kept, tally = clean_pairs(good + bad, {match_key("Good morning!")})
     assert list(kept) == good
     reasons = ["duplicate", "blank", "untranslated copy", "length ratio", "too long", "found in dev or test"]
     assert tally.dropped == Counter(reasons)

@@ -1,6 +1,7 @@
 import pytest
 
 from hf_semisup import SemiSupervisedTrainer
+from hf_semisup.corpus.cleaning import sentence_rules
 from hf_semisup.corpus.monolingual import MonolingualText
 from hf_semisup.corpus.parallel import HeldOutSet
 from hf_semisup.evaluation.coverage import UnseenForms
@@ -9,7 +10,9 @@ from tests.tiny import config
 
 def test_coverage_counts_occurrences_in_their_own_sentence():
     sets = {"dev": HeldOutSet({"cs": [["Vidím kočku a kočku."], ["Vidím psa."], ["Mám Rybu"]]})}
-    monolingual = MonolingualText(["Kočku, prosím!", "vidím PSA"], "text")  # the second line is a leak
+    monolingual = MonolingualText(
+        ["Kočku, prosím!", "vidím PSA"], "text", None, sentence_rules({"vidímpsa"})
+    )  # the second line is a leak
     unseen = UnseenForms.of_sets(sets, "cs", {"vidím", "a", "mám"}, monolingual)["dev"]
     found = unseen.coverage(["Vidím KOČKU a psa.", "Vidím psa psa.", "Mám xyz"])
     assert found == {"unseen": 4, "in_monolingual": 0.5, "produced": 5, "right": 2, "precision": 0.4, "recall": 0.5}

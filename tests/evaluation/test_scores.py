@@ -8,8 +8,7 @@ import sacrebleu
 from sacrebleu.significance import PairedTest
 
 from hf_semisup import SemiSupervisedTrainer
-from hf_semisup.evaluation.metric import Sacrebleu
-from hf_semisup.evaluation.significance import standings
+from hf_semisup.evaluation.significance import bootstrap_scores
 from tests.tiny import cli, config, run
 
 CHINESE = ["今天的天气真的很好。", "我喜欢喝𠀀绿茶。", "他在北京工作了三年。"]
@@ -81,20 +80,14 @@ def test_standings_equal_sacrebleus_paired_test(rows, seed, monkeypatch):
     monkeypatch.setattr("hf_semisup.evaluation.significance._SENTENCES_AT_ONCE", 10)
     generator, texts = random.Random(seed), [row["en"] for row in rows]
     first, second, *sets = (generator.sample(texts, 31 + seed) for _ in range(4))
-    found = standings({"first": first, "second": second}, ["first"], list(zip(*sets, strict=True)), "en")["second"]
+    found = bootstrap_scores({"first": first, "second": second}, ["first"], list(zip(*sets, strict=True)), "en")[
+        "second"
+    ]
     metrics = {"bleu": sacrebleu.BLEU(), "chrf": sacrebleu.CHRF()}
     _, *columns = PairedTest([("first", first), ("second", second)], metrics, sets, "bs", 1_000)()[1].values()
     for own, (_, expected) in zip(found.values(), columns, strict=True):
         assert (own.score, own.interval) == pytest.approx((expected.score, expected.ci), rel=1e-4)
         assert own.p_values["first"] == pytest.approx(expected.p_value, abs=0.0015)
-
-
-def test_our_module_has_the_keys_and_numbers_of_the_hubs():
-    found = Sacrebleu(keep_in_memory=True).compute(predictions=GUESSES, references=CHINESE, tokenize="zh")
-    expected = sacrebleu.corpus_bleu(GUESSES, [CHINESE], tokenize="zh")
-    assert found == {
-        key: getattr(expected, key) for key in ("score", "counts", "totals", "precisions", "bp", "sys_len", "ref_len")
-    }
 
 
 def test_a_metric_called_sacrebleu_takes_the_place_of_ours(pair, dev, tmp_path, monkeypatch):

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import random
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -13,7 +12,7 @@ from huggingface_hub import ModelCard, scan_cache_dir
 from hf_semisup import InputError, TranslationPair
 from hf_semisup.hub import local
 from hf_semisup.hub.card import model_card
-from tests.tiny import COMMAND, assert_same_weights, run
+from tests.tiny import COMMAND, assert_same_weights, kill_at_write, run
 
 NAMES = ("me/x-zh-en", "me/x-en-zh")
 
@@ -43,7 +42,8 @@ def test_revisions_are_kept_and_stock_tools_list_them(tmp_path):
         local.resolve(hub, "me/other")
 
 
-def publish_for_ever(folder):
+def publish_until_killed(folder, writes):
+    kill_at_write(writes)
     for number in range(100_000):
         publish(folder, f"{os.getpid()}-{number}")
 
@@ -52,12 +52,12 @@ def test_two_publishers_killed_at_random_leave_only_whole_pairs(tmp_path):
     publish(tmp_path, "first")
     generator, context = random.Random(0), multiprocessing.get_context("fork")
     for _ in range(20):
-        processes = [context.Process(target=publish_for_ever, args=(tmp_path,)) for _ in range(2)]
+        processes = [
+            context.Process(target=publish_until_killed, args=(tmp_path, generator.randint(1, 150))) for _ in range(2)
+        ]
         for process in processes:
             process.start()
-        time.sleep(generator.uniform(0.03, 0.08))
         for process in processes:
-            process.kill()
             process.join()
             assert process.exitcode == -9
         assert len(contents(tmp_path / "hub")) == 1

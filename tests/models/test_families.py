@@ -6,10 +6,11 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from benchmarks.textbook import round_trip_scores
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
+from hf_semisup.decoding.backends import has_fast_path
+from hf_semisup.decoding.scoring import log_probs
+from hf_semisup.decoding.translation import translate
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.export import export
-from hf_semisup.search.scoring import has_fast_path, log_probs
-from hf_semisup.search.translation import translate
 from tests.families import write_checkpoint
 from tests.tiny import Stock, assert_close, autograd_gradient, config, lines, step_gradient, translate_exported
 

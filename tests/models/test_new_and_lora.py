@@ -6,8 +6,8 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
-from hf_semisup.models.tokenizer import train_tokenizer
-from hf_semisup.search.scoring import log_probs
+from hf_semisup.decoding.scoring import log_probs
+from hf_semisup.models.new.tokenizer import train_tokenizer
 from tests.tiny import (
     AtStep,
     Crash,
@@ -97,7 +97,8 @@ def test_loss_scaling_leaves_the_gradient_as_it_is(pair, rows, corpus, tmp_path,
 
     def with_scaler(trainer):  # Accelerate makes one only for a GPU
         build(trainer)
-        trainer.accelerator.scaler, trainer.args.fp16 = scaler, True
+        trainer.accelerator.scaler = scaler
+        trainer._autocast = lambda: torch.autocast("cpu", torch.half, cache_enabled=False)
 
     monkeypatch.setattr(SemiSupervisedTrainer, "create_accelerator_and_postprocess", with_scaler)
     found, _ = step_gradient(pair, tmp_path / "scaled", data, **options)

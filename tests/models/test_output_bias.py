@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from hf_semisup.models.output_bias import output_biases
+from hf_semisup.models.new.output_bias import output_biases
 
 
 def test_tokens_of_the_other_language_are_lowered_by_how_often_it_has_them():

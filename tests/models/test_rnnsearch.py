@@ -7,7 +7,7 @@ from transformers import AutoModelForSeq2SeqLM
 
 from benchmarks.textbook import autoencoder
 from hf_semisup import SemiSupervisedTrainer, TranslationPair
-from hf_semisup.models.rnnsearch.configuration import RNNSearchConfig
+from hf_semisup.models.new.rnnsearch.configuration import RNNSearchConfig
 from tests.tiny import Stock, assert_close, autograd_gradient, cli, config, lines, run, step_gradient
 
 TOKENS = {"pad_token_id": 1, "eos_token_id": 0, "decoder_start_token_id": 0}

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from hf_semisup import TranslationPair
-from hf_semisup.models.word_vectors import expected_links, word_vectors
+from hf_semisup.models.new.word_vectors import expected_links, word_vectors
 
 
 def random_pairs(generator, count, vocabulary):

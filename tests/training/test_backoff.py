@@ -1,4 +1,3 @@
-import json
 import random
 from collections import Counter
 
@@ -7,9 +6,7 @@ import pytest
 from hf_semisup import InputError, SemiSupervisedTrainer
 from hf_semisup.corpus.backoff import Backoff, simplifiers, stem
 from hf_semisup.corpus.cleaning import vocabulary_of, words
-from hf_semisup.experiment.weighting import WEIGHTS, dev_score
-from hf_semisup.models.pair import TranslationPair
-from tests.tiny import Stock, assert_close, assert_same_weights, autograd_gradient, cli, config, lines, step_gradient
+from tests.tiny import Stock, assert_close, autograd_gradient, config, step_gradient
 
 
 def backoff(choice, known):
@@ -43,7 +40,7 @@ def test_text_of_known_forms_never_changes():
 
 def test_practice_replaces_rare_forms_more_often():
     practice = Backoff.of(lambda word, _: f"{word}x", "cs", Counter(rare=1, usual=9))
-    seen = Counter(word for seed in range(2_000) for word in words(practice.for_practice("rare usual", f"{seed}")))
+    seen = Counter(word for seed in range(2_000) for word in words(practice.for_training("rare usual", f"{seed}")))
     assert (seen["rarex"], seen["usualx"]) == pytest.approx((1_000, 200), abs=60)
 
 
@@ -103,37 +100,3 @@ def test_only_the_translator_practises_and_it_does_so_before_it_is_frozen(pair, 
     trainer.train()
     assert trainer.results["train"]["supervised_steps"] > 0
     assert "qq" in "".join(inputs["reverse"]) and "qq" not in "".join(inputs["forward"])
-
-
-@pytest.mark.parametrize(
-    ("metric", "expected"),
-    [("loss", 1), ("eval_bleu", 10), ("news_loss", 3), ("news_forward_bleu", 30), ("news_reverse_loss", 4)],
-)
-def test_the_weight_follows_the_metric_of_any_dev_set(metric, expected):
-    def scores(first):
-        return {name: {"loss": first + n, "bleu": 10 * (first + n)} for n, name in enumerate(("zh-en", "en-zh"))}
-
-    assert dev_score({"step": 7, "dev_chat": scores(1), "dev_news": scores(3), "test": scores(5)}, metric) == expected
-
-
-def test_the_weight_is_chosen_on_dev_and_its_run_is_kept(trained, corpus, tmp_path):
-    command = ["train", "--source_lang", "zh", "--target_lang", "en", "--method", "reverse-self-training"]
-    command += ["--backoff", "lemma"]
-    command += ["--train", corpus / "train", "--dev", corpus / "dev", "--target_monolingual", corpus / "mono.en"]
-    command += ["--forward_model", trained / "forward", "--reverse_model", trained / "reverse", "--bf16", "false"]
-    command += ["--max_steps", 5, "--per_device_train_batch_size", 4, "--learning_rate", 1e-3, "--eval_steps", 5]
-    command += ["--metric_for_best_model", "loss", "--generation_max_length", 4, "--load_best_model_at_end", "false"]
-    status, _, errors = cli(*command, "--output_dir", tmp_path / "out")
-    assert status == 0, errors
-    trials = {one: json.loads((tmp_path / f"out/weights/{one:g}/results.json").read_text()) for one in WEIGHTS}
-    losses = {weight: trial["after"]["dev"]["zh-en"]["loss"] for weight, trial in trials.items()}
-    best, results = min(losses, key=losses.get), json.loads((tmp_path / "out/results.json").read_text())
-    assert len(set(losses.values())) == len(WEIGHTS)
-    assert results["options"]["target_weight"] == best and "chosen on dev" in results["note"]
-    assert len(lines(tmp_path / "out/translations/dev.zh-en.txt")) == 21
-
-    assert cli(*command, "--target_weight", best, "--output_dir", tmp_path / "given")[0] == 0
-    assert_same_weights(*(TranslationPair.from_pretrained(tmp_path / name) for name in ("out", "given")))
-    assert not (tmp_path / "given/weights").exists()
-    assert "would overwrite" in cli(*command, "--output_dir", tmp_path / "out")[2]
-    assert cli(*command, "--output_dir", tmp_path / "out", "--resume_from_checkpoint", "true")[0] == 0

@@ -6,8 +6,8 @@ import os
 import random
 import signal
 import subprocess
-import time
 
+import hf_semisup.evaluation.report
 from hf_semisup import TranslationPair
 from hf_semisup.cli.main import main
 from hf_semisup.hub.local import resolve
@@ -20,26 +20,29 @@ from tests.tiny import (
     assert_same_weights,
     cli,
     free_port,
+    kill_at_write,
     lines,
     step_gradient,
     weights,
 )
 
-STEPS = 36
+STEPS = 24
 
 
 def command(corpus, folder):
     size = ["--width", 16, "--encoder_layers", 1, "--decoder_layers", 1, "--per_device_train_batch_size", 4]
     files = ["--train", corpus / "train", "--target_monolingual", corpus / "mono.en", "--output_dir", folder / "out"]
-    steps = ["--max_steps", STEPS, "--supervised_steps", 24, "--save_steps", 1, "--save_total_limit", 2]
+    steps = ["--max_steps", STEPS, "--supervised_steps", 10, "--save_steps", 1, "--save_total_limit", 2]
     rest = ["--bf16", "false", "--hub_dir", folder / "hub", "--resume_from_checkpoint", "true"]
     return list(map(str, ["train", "--source_lang", "zh", "--target_lang", "en", *size, *files, *steps, *rest]))
 
 
-def main_with_log(arguments, log):
+def main_until_signal(arguments, log, *moment):
     with log.open("w") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    hf_semisup.evaluation.report._chart = lambda *_: ""
+    kill_at_write(*moment)
     main(arguments)
 
 
@@ -50,32 +53,18 @@ def test_a_run_killed_twenty_times_ends_as_an_unbroken_one(corpus, tmp_path):
     context.set_forkserver_preload(["hf_semisup.cli.train", "transformers.models.marian.modeling_marian", __name__])
     generator, out, log = random.Random(0), tmp_path / "out", tmp_path / "log"
 
-    def at_step(step):
-        return lambda: any(int(path.name[11:]) >= step for path in out.glob("checkpoint-*"))
-
-    # Each signal comes a random moment after some folder has begun to be written.
-    moments = [(signal.SIGKILL, at_step(step)) for step in range(2, 34, 2)]
-    moments.insert(5, (signal.SIGINT, at_step(11)))
-    moments.insert(14, (signal.SIGTERM, at_step(27)))
-    last_things = ("out/.forward.partial", "out/history.json", "out/.publishing-*", "hub/models--*")
-    moments += [(signal.SIGKILL, lambda name=name: any(tmp_path.glob(name))) for name in last_things]
-    statuses = []
-    for number, has_come in moments:
-        process = context.Process(target=main_with_log, args=(command(corpus, tmp_path), log))
-        was_early = has_come()
+    # A checkpoint makes about 25 changes, so these fall all over the next two.
+    moments = [(generator.randint(1, 60), signal.SIGKILL, "checkpoint-") for _ in range(14)]
+    moments[5:5] = [(30, signal.SIGINT, "checkpoint-"), (30, signal.SIGTERM, "checkpoint-")]
+    moments += [(2, signal.SIGKILL, name) for name in ("out/.forward.partial", "history.json", ".publishing-", "/blob")]
+    for moment in moments:
+        process = context.Process(target=main_until_signal, args=(command(corpus, tmp_path), log, *moment))
         process.start()
-        while process.is_alive() and not has_come():
-            time.sleep(0.001)
-        time.sleep(generator.uniform(0, 0.03 if len(statuses) < 18 else 0.002))
-        if process.is_alive():
-            os.kill(process.pid, signal.SIGKILL if was_early else number)
         process.join()
-        statuses.append(process.exitcode)
-        assert process.exitcode in (0, -9, 128 + number), log.read_text()
-        assert process.exitcode != 128 + number or "--resume_from_checkpoint true" in log.read_text()
+        assert process.exitcode == (-9 if moment[1] == signal.SIGKILL else 128 + moment[1]), log.read_text()
+        assert process.exitcode == -9 or "--resume_from_checkpoint true" in log.read_text()
         for snapshot in tmp_path.glob("hub/*/snapshots/*"):
             assert (snapshot / "model.safetensors").exists() and (snapshot / "tokenizer.json").exists()
-    assert statuses.count(-9) >= 18 and {130, 143} & set(statuses)
 
     assert cli(*command(corpus, tmp_path))[0] == 0
     assert_same_weights(TranslationPair.from_pretrained(out), unbroken)

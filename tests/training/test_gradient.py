@@ -11,7 +11,7 @@ from transformers import PreTrainedTokenizerFast
 from benchmarks.textbook import autoencoder, round_trip_scores
 from hf_semisup import TranslationPair
 from hf_semisup.models.direction import Direction
-from hf_semisup.training.round_trips import Route
+from hf_semisup.objective.round_trips import Route
 from tests.tiny import (
     PLAIN_STEP,
     ROOT,

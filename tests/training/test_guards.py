@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
+from hf_semisup import InputError, SemiSupervisedTrainer, TrainingText, TranslationPair
 from hf_semisup.errors import TrainingError
 from hf_semisup.models.direction import Direction
 from tests.tiny import AtStep, assert_close, assert_same_weights, config, lines, step_gradient, weights
@@ -17,11 +17,12 @@ TINY = {"width": 32, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0.0}
 def test_copied_latents_get_no_weight(rows, tmp_path):
     sentences = [row["en"] for row in rows[:6]]
     copies = [{"zh": text, "en": text} for text in sentences]
-    pair = TranslationPair.from_scratch(copies * 2, "zh", "en", **TINY)
+    text = TrainingText("zh", "en", copies * 2, filter_text=False)
+    pair = TranslationPair.from_scratch(text, "zh", "en", **TINY)
     args = config(tmp_path / "copier", max_steps=80, per_device_train_batch_size=6, learning_rate=1e-2)
-    SemiSupervisedTrainer(pair, args, train_dataset=copies).train()
+    SemiSupervisedTrainer(pair, args, train_dataset=TrainingText("zh", "en", copies, filter_text=False)).train()
 
-    data = {"train_dataset": copies, "target_monolingual": sentences}
+    data = {"train_dataset": TrainingText("zh", "en", copies, target_monolingual=sentences, filter_text=False)}
     usual = {"per_device_train_batch_size": 6, "weight_decay": 0, "k": 1}
     supervised, _ = step_gradient(pair, tmp_path / "a", data, method="supervised", **usual)
     guarded, log = step_gradient(pair, tmp_path / "b", data, **usual)

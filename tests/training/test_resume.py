@@ -1,12 +1,11 @@
 import json
 import shutil
-import time
 
 import pytest
-from transformers import EarlyStoppingCallback, TrainerCallback
+from transformers import EarlyStoppingCallback
 
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
-from hf_semisup.training.checkpoints import RECORD_NAME
+from hf_semisup.callbacks.checkpoints import RECORD_NAME
 from tests.tiny import ROOT, AtStep, Crash, assert_same_weights, config, crash, launch_two, lines, weights
 
 
@@ -153,19 +152,16 @@ def test_early_stopping_works_and_unbeaten_starting_models_are_kept(trainer, pai
 
 
 def test_a_time_budget_becomes_steps_that_a_resumed_run_repeats(trainer, tmp_path):
-    class Slow(TrainerCallback):
-        def on_step_begin(self, *_, **__):
-            time.sleep(0.05)
-
     options = {"max_steps": -1, "time_budget": 0.06, "warmup_steps": 0.1, "logging_steps": 1}
-    first = trainer(tmp_path, [Slow()], **options)
+    first = trainer(tmp_path, **options)
     first.train()
     records = [
         json.loads((tmp_path / f"checkpoint-{n}" / RECORD_NAME).read_text())
         for n in range(1, first.state.global_step + 1)
     ]
-    fixed = next(n for n, record in enumerate(records, 1) if record["budget"]["is_fixed"])
-    assert records[fixed - 1]["budget"]["steps"] == first.state.global_step
+    fixed = next(n for n, record in enumerate(records, 1) if record["schedule"]["is_fixed"])
+    assert records[fixed - 1]["schedule"]["ends"][-1] == first.state.global_step
+    assert first.results["train"]["seconds"] == pytest.approx(3.6, abs=0.25)
     assert first.lr_scheduler.get_last_lr()[0] == 0  # the schedule ended with the budget
     resumed = trainer(tmp_path, **options)
     resumed.train(tmp_path / f"checkpoint-{fixed}")

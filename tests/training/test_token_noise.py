@@ -6,8 +6,16 @@ from tokenizers.models import Unigram
 
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
 from hf_semisup.models.subword_dropout import with_merges_undone
-from hf_semisup.search.scoring import packed_log_probs, stock_log_probs
-from tests.tiny import SENTENCES, assert_close, config, lines, random_direction, step_gradient
+from tests.tiny import (
+    SENTENCES,
+    assert_close,
+    config,
+    lines,
+    packed_log_probs,
+    random_direction,
+    step_gradient,
+    stock_log_probs,
+)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])

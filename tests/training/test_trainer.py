@@ -10,8 +10,7 @@ from transformers import GenerationConfig, MarianConfig, Seq2SeqTrainer, Seq2Seq
 from transformers.models.marian.modeling_marian import MarianAttention
 
 from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer
-from hf_semisup.training.budget import TimeBudget
-from hf_semisup.training.muon import Muon
+from hf_semisup.models.new.muon import Muon
 from tests.tiny import Stock, assert_same_weights, config, lines, run
 
 STOCK = """
@@ -111,7 +110,7 @@ def test_a_frozen_translator_translates_each_sentence_once_and_its_store_is_reus
         args = config(tmp_path / name, latent_store=str(tmp_path / "store"), **options)
         trainer = SemiSupervisedTrainer(pair, args, train_dataset=rows, target_monolingual=sentences)
         trainer.train()
-        return trainer.model, trainer._routes["target"].source.searched
+        return trainer.model, trainer._phases.routes["target"].source.searched
 
     start = pair.directions["reverse"]
     expected = dict(zip(sentences, Stock(start.model, start.tokenizer).latents(sentences, 1), strict=True))
@@ -124,50 +123,12 @@ def test_a_frozen_translator_translates_each_sentence_once_and_its_store_is_reus
     assert {key: [text if ended else None for text, ended in json.loads(found)] for key, found in stored} == expected
 
 
-@pytest.mark.parametrize("supervised_steps", [0, 50, None])
-def test_a_time_budget_is_met_when_joint_steps_cost_more(supervised_steps):
-    budget, step, elapsed = TimeBudget(600, supervised_steps), 0, 0.0
-    while step < budget.steps:
-        is_joint = budget.supervised_steps is not None and step >= budget.supervised_steps
-        step, elapsed = step + 1, elapsed + (5 if step == 0 else 1.4 if is_joint else 0.2)
-        budget.revise(step, elapsed)
-    assert elapsed == pytest.approx(600, abs=2)
-    assert 0 <= budget.supervised_steps < step
-
-
-def test_a_time_budget_is_met_when_stored_latents_make_later_steps_cheaper():
-    budget, step, elapsed = TimeBudget(600, 0), 0, 0.0
-    while step < budget.steps:
-        step, elapsed = step + 1, elapsed + (1.0 if step < 240 else 0.8)
-        budget.revise(step, elapsed)
-    assert elapsed == pytest.approx(600, abs=5)
-
-
-@pytest.mark.parametrize("supervised_steps", [0, None])
-def test_a_time_budget_allows_for_its_last_steps_searching_more(supervised_steps):
-    budget, step, elapsed = TimeBudget(600, supervised_steps, top_k_share=0.3, k=4), 0, 0.0
-    while step < budget.steps:
-        first = budget.supervised_steps
-        is_late = first is not None and budget.steps - step <= 0.3 * (budget.steps - first)
-        step, elapsed = step + 1, elapsed + (0.2 if first is None or step < first else 2.05 if is_late else 1)
-        budget.revise(step, elapsed)
-    assert elapsed == pytest.approx(600, abs=5)
-
-
 def test_only_the_last_joint_steps_search_k_latents(pair, rows, corpus, tmp_path):
     steps = {"max_steps": 7, "supervised_steps": 2, "logging_steps": 1, "per_device_train_batch_size": 2}
     data = {"train_dataset": rows, "target_monolingual": corpus / "mono.en"}
     trainer = SemiSupervisedTrainer(pair, config(tmp_path, top_k_share=0.4, **steps), **data)
     trainer.train()
     assert [entry["step"] for entry in trainer.state.log_history if "target_effective_latents" in entry] == [6, 7]
-
-    new = type(pair).from_scratch(rows, "zh", "en", width=8)
-    chosen = ({}, {"k": 2}, {"method": "autoencoder"})
-    assert [SemiSupervisedTrainer(new, config(tmp_path, **one), **data).args.top_k_share for one in chosen] == [
-        0,
-        1,
-        1,
-    ]
 
 
 def test_muon_steps_each_attention_head_as_a_matrix_of_its_own():

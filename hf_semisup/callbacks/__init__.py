@@ -1,0 +1,1 @@
+"""What happens around the Trainer's steps: phases, time, guards, interrupts, checkpoints and progress."""

@@ -1,0 +1,40 @@
+"""What checkpoints of format version 1 need in order to resume."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from hf_semisup.corpus.cleaning import LineCounts
+
+# The first checkpoints did not store these, which their runs could not choose.
+_WHERE_NOT_STORED = {
+    "monolingual_batch_size": None,
+    "sampled_softmax": 0,
+    "train_sampling_strategy": "group_by_length",
+    "top_k_share": 1.0,
+    "word_dropout": 0.0,
+    "subword_dropout": 0.0,
+}
+
+
+def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    settings, budget = _WHERE_NOT_STORED | stored["settings"], stored.pop("budget")
+    if budget:
+        steps, first = budget["steps"], budget["supervised_steps"]
+        first = steps if first is None else min(first, steps)
+        ends = [first, steps - math.ceil((budget["top_k_share"] or 1) * (steps - first)), steps]
+        kept = {name: budget[name] for name in ("seconds", "is_fixed", "progress")}
+        stored["schedule"] = kept | {"ends": ends, "timings": budget["phase"], "phase_started": budget["phase"][0][1]}
+    return stored | {"settings": settings}
+
+
+def version_1_trial(output_dir: Path) -> Path:
+    """`reverse-self-training` kept its checkpoints in a folder for each weight. Its weight is now 1."""
+    trials = output_dir / "weights"
+    return trials / "1" if any(trials.glob("1/checkpoint-*/run_state.json")) else trials / "start"
+
+
+def allow_for_filters(fixed: dict[str, Any], pairs: LineCounts) -> None:
+    """Fewer kinds of pair were dropped then, so the same text may give fewer pairs now."""
+    if pairs.kept <= fixed["number of pairs"] <= pairs.kept + pairs.dropped.total():
+        fixed["number of pairs"] = pairs.kept

@@ -1,0 +1,94 @@
+"""A run's phases, their cost, and the steps at which they end."""
+
+import math
+from dataclasses import dataclass, field
+
+UNKNOWN_STEPS = 100_000_000
+
+_MEASURED_SHARE = 0.8  # of the last phase, after which a time budget's steps are fixed
+_STEPS_TIMED = 200
+
+
+@dataclass
+class Schedule:
+    """Three phases, any of which may be empty: supervised steps, joint steps with one latent, and steps with k.
+
+    A run without joint steps has k = 0. Under a time budget `ends` are estimates from the run's speed, until they are
+    fixed. Speed cannot be known beforehand: search time depends on how well the models have learnt to stop, and a
+    frozen translator has no work once the text repeats.
+    """
+
+    k: int
+    top_k_share: float
+    costs: list[float]  # of a step of each phase, in supervised steps; a guess that holds until the phase is timed
+    supervised_steps: int | None  # None where the clock decides them
+    seconds: float | None = None  # the time budget
+    ends: list[int] = field(default_factory=list)
+    is_fixed: bool = False
+    progress: float = 0.0  # the share of the run that is done
+    phase_started: float = 0.0
+    timings: list[tuple[int, float]] = field(default_factory=lambda: [(0, 0.0)])  # this phase's last steps and seconds
+    pace: float = 0.0  # seconds for a cost of 1
+
+    def set_steps(self, steps: int) -> None:
+        first = steps if self.supervised_steps is None else min(self.supervised_steps, steps)
+        self.ends = [first, steps - math.ceil(self.top_k_share * (steps - first)), steps]
+
+    def phase(self, steps_done: int) -> int:
+        return next((number for number, end in enumerate(self.ends) if steps_done < end), 2)
+
+    def latents(self, steps_done: int) -> int:
+        """How many the next step searches. A supervised step has 0."""
+        return (0, 1, self.k)[self.phase(steps_done)]
+
+    def name(self, steps_done: int) -> str:
+        return f"joint, k={k}" if (k := self.latents(steps_done)) else "supervised"
+
+    def ramp(self, steps_done: int, ramp_steps: float) -> float:
+        """The share of the monolingual weights that holds in the next step."""
+        length = ramp_steps if ramp_steps >= 1 else ramp_steps * (self.ends[2] - self.ends[0])
+        return min((steps_done - self.ends[0] + 1) / length, 1.0) if length else 1.0
+
+    def steps_left(self, steps_done: int) -> list[int]:
+        starts = [0, *self.ends[:2]]
+        return [max(end - max(start, steps_done), 0) for start, end in zip(starts, self.ends, strict=True)]
+
+    def seconds_left(self, steps_done: int) -> float:
+        return self.pace * sum(
+            steps * cost for steps, cost in zip(self.steps_left(steps_done), self.costs, strict=True)
+        )
+
+    def record(self, step: int, elapsed: float) -> None:
+        """`step` has just ended, `elapsed` seconds into training."""
+        phase = self.phase(step - 1)
+        since_step, since = self.timings[len(self.timings) // 2]  # the first steps are slow while kernels compile
+        self.pace = max(elapsed - since, 1e-9) / (step - since_step) / self.costs[phase]
+        self.timings = [*self.timings[-_STEPS_TIMED:], (step, elapsed)]
+        is_timed = self.seconds is not None and not self.is_fixed
+        if self.seconds and is_timed and step < self.ends[2]:
+            self._estimate_ends(phase, step, elapsed, self.seconds)
+        self.progress = max(self.progress, elapsed / self.seconds if self.seconds and is_timed else step / self.ends[2])
+        if self.phase(step) != phase:
+            self.timings, self.phase_started = [(step, elapsed)], elapsed
+
+    def _estimate_ends(self, phase: int, step: int, elapsed: float, budget: float) -> None:
+        # Each phase's share of the time that is left when it begins. The first gives half of the steps.
+        joint_cost = self.costs[2 if self.top_k_share == 1 else 1]
+        shares = [1 / (1 + joint_cost) if self.supervised_steps is None else 1, 1 - self.top_k_share, 1]
+        end, start, now = step, self.phase_started, elapsed
+        for number in range(phase, 3):
+            seconds = self.pace * self.costs[number]
+            steps = max(math.floor((start + shares[number] * (budget - start) - now) / seconds), 0)
+            if number == 0 and self.supervised_steps is not None:
+                steps = min(steps, self.supervised_steps - step)
+            self.ends[number] = end = end + steps
+            start = now = now + steps * seconds
+        self.ends[2] = max(self.ends[2], step + 1)  # the Trainer has decided already that this step is not the last
+        self.is_fixed = phase == 2 and elapsed - self.phase_started >= _MEASURED_SHARE * (budget - self.phase_started)
+
+
+def joint_step_cost(k: int, posterior_samples: int, learners: int, sentences_per_pair: float) -> float:
+    """In supervised steps. The constants are the shares that `benchmarks/step.py` measures."""
+    search, scoring, exact = 0.5 + 0.2 * k, 0.3 * k, 1.2 * k  # in training passes over one sentence
+    work = learners if k == 1 else scoring + learners * min(posterior_samples, k) if posterior_samples else exact
+    return 1 + sentences_per_pair / 2 * (search + work)

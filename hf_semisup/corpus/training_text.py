@@ -1,0 +1,152 @@
+"""All the text of a run. The library, the commands and `inspect` read it here, by the same rules."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hf_semisup.corpus.cleaning import LineCounts, clean_pairs, held_out_keys, oov_ratio, sentence_rules, vocabulary_of
+from hf_semisup.corpus.locating import RECORDS, SPREADSHEETS, with_ending
+from hf_semisup.corpus.monolingual import MonolingualInput, MonolingualText
+from hf_semisup.corpus.pair_store import Pair, PairStore
+from hf_semisup.corpus.parallel import HeldOutSet, Rows, pairs_of
+from hf_semisup.corpus.scripts import refuse_other_language, refuse_swapped
+from hf_semisup.corpus.sentences import TextFiles
+from hf_semisup.corpus.statistics import SAMPLE, sampled_sides, word_lengths
+from hf_semisup.errors import InputError
+from hf_semisup.options import RunOptions
+
+DevSets = Rows | Mapping[str, Rows]
+
+
+def read_dev_sets(dev: DevSets, languages: Pair, encoding: str = "utf-8") -> dict[str, HeldOutSet]:
+    """One set is named dev, and each of several dev_NAME."""
+    if not isinstance(dev, Mapping):
+        return {"dev": HeldOutSet.read(dev, languages, "the dev set", encoding)}
+    for name in dev:
+        if not re.fullmatch(r"[\w.-]+", name):
+            raise InputError(f"A dev set is named {name!r}. Use letters, digits, dots, hyphens and underscores.")
+    return {
+        f"dev_{name}": HeldOutSet.read(rows, languages, f"the dev set {name}", encoding) for name, rows in dev.items()
+    }
+
+
+class TrainingText:
+    """Text that is read and cleaned once, for both `TranslationPair.from_scratch` and the trainer.
+
+    Args:
+        source_lang, target_lang: The languages' codes.
+        train, synthetic, test: Rows like `{"zh": ..., "en": ...}`, perhaps under `translation`, or a corpus's name.
+        dev: The same, or a dict of named sets, of which the first chooses the best weights.
+        target_monolingual, source_monolingual: A path, a glob, a list of sentences, or a dataset with a `text` column.
+        encoding: Of all the text files.
+        filter_text: Whether to drop duplicates, untranslated copies and pairs of odd lengths.
+
+    Example:
+        >>> text = TrainingText("zh", "en", "data/train", dev="data/dev", target_monolingual="data/mono.en")
+        >>> trainer = SemiSupervisedTrainer(TranslationPair.from_scratch(text, "zh", "en"), train_dataset=text)
+    """
+
+    def __init__(
+        self,
+        source_lang: str,
+        target_lang: str,
+        train: Rows | None = None,
+        dev: DevSets | None = None,
+        test: Rows | None = None,
+        target_monolingual: "MonolingualInput | None" = None,
+        source_monolingual: "MonolingualInput | None" = None,
+        synthetic: Rows | None = None,
+        encoding: str = "utf-8",
+        filter_text: bool = True,
+    ) -> None:
+        self.languages = languages = source_lang, target_lang
+        self.language_of = {"target": target_lang, "source": source_lang}
+        self._encoding, self._filters = encoding, filter_text
+        self.dev_sets = {} if dev is None else read_dev_sets(dev, languages, encoding)
+        tests = {} if test is None else {"test": HeldOutSet.read(test, languages, "the test set", encoding)}
+        self.held_out = self.dev_sets | tests
+        self._held_out_keys = held_out_keys(self.held_out.values())
+        self.counts: dict[str, LineCounts] = {}
+        self.pairs, self.synthetic = self._read_pairs(train, "parallel"), self._read_pairs(synthetic, "synthetic")
+        given = {"target": target_monolingual, "source": source_monolingual}
+        self.monolingual = {side: self._read_sentences(one, side) for side, one in given.items() if one is not None}
+
+    @classmethod
+    def from_options(cls, options: RunOptions) -> "TrainingText":
+        """The text that a command's options name.
+
+        Args:
+            options: The languages, and the files or the `data` folder that holds them.
+
+        Example:
+            >>> from hf_semisup.options import RunOptions
+            >>> text = TrainingText.from_options(RunOptions("zh", "en", data="data"))
+        """
+        languages = options.languages
+        files = _with_data_folder(options, languages)
+        paths = files.dev or []
+        if not files.train:
+            raise InputError("Give the parallel text, as --train DIR/train or --data DIR.")
+        named = {re.sub(r"[^\w-]", "_", Path(path).name.partition(".")[0]): path for path in paths}
+        named = named if len(named) == len(paths) else {f"{number}": path for number, path in enumerate(paths, 1)}
+        dev = named if len(paths) > 1 else next(iter(paths), None)
+        others = files.test, files.target_monolingual, files.source_monolingual, files.synthetic
+        return cls(*languages, files.train, dev, *others, files.encoding, files.filter_text)
+
+    @cached_property
+    def vocabularies(self) -> dict[str, Counter[str]]:
+        """For each language, how often the parallel text has each word."""
+        return {code: vocabulary_of(pair[n] for pair in self.pairs) for n, code in enumerate(self.languages)}
+
+    def _read_pairs(self, rows: Rows | None, name: str) -> PairStore:
+        if rows is None:
+            return PairStore()
+        label = str(rows) if isinstance(rows, str | Path) else f"the {name} text"
+        read = pairs_of(rows, self.languages, label, self._encoding)
+        pairs, self.counts[name] = clean_pairs(read, self._held_out_keys, self._filters)
+        self.counts[name].require_kept(label)
+        refuse_swapped(pairs.sample(SAMPLE), self.languages, label)
+        self.counts[name].details += word_lengths(sampled_sides(pairs), self.languages)
+        return pairs
+
+    def _read_sentences(self, given: MonolingualInput, side: str) -> MonolingualText:
+        language, other = self.languages[::-1] if side == "target" else self.languages
+        source = TextFiles(str(given), self._encoding) if isinstance(given, str | Path) else given
+        text = MonolingualText(source, f"{side}_monolingual", language, sentence_rules(self._held_out_keys))
+        refuse_other_language(text.in_order(), language, other, text.name)
+        return text
+
+
+def require_languages(text: TrainingText, languages: Pair) -> None:
+    if languages != text.languages:
+        raise InputError(f"The text is {' to '.join(text.languages)}, but the models are {' to '.join(languages)}.")
+
+
+def within_oov_ratio(text: TrainingText, side: str, most: float | None) -> tuple[MonolingualText, LineCounts]:
+    """One side's monolingual text after the paper's filter, and its counts."""
+    known, sentences = text.vocabularies[text.language_of[side]], text.monolingual[side]
+    if most is not None:
+        sentences = sentences.filtered({"over the OOV ratio": lambda line: oov_ratio(line, known) > most})
+    return sentences, sentences.count(known)
+
+
+def _with_data_folder(options: RunOptions, languages: tuple[str, str]) -> RunOptions:
+    if not options.data:
+        return options
+    folder = Path(options.data)
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. --data names one with train.*, dev.*, test.* and mono.* in it.")
+    found: dict[str, Any] = {"train": str(folder / "train")}
+    for name in ("train", "dev", "test"):
+        tables = (with_ending(folder / name, suffix[1:]) for suffix in (*SPREADSHEETS, *RECORDS))
+        is_aligned = any(with_ending(folder / name, code) for code in languages)
+        if path := folder / name if is_aligned else next(filter(None, tables), None):
+            found[name] = [str(path)] if name == "dev" else str(path)
+    for side, code in zip(("source", "target"), languages, strict=True):
+        if path := with_ending(folder / "mono", code):
+            found[f"{side}_monolingual"] = str(path)
+    return replace(options, **{name: path for name, path in found.items() if not getattr(options, name)})

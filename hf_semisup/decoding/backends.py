@@ -1,0 +1,92 @@
+"""One interface to the stock and the fast code, and the probe that chooses between them."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Protocol
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+from transformers import GenerationConfig
+
+from hf_semisup.decoding import stock
+from hf_semisup.fast import backend as fast
+from hf_semisup.fast.beam import STOCK_ONLY, supports_fast_search
+from hf_semisup.models.direction import Direction
+from hf_semisup.models.tokens import PaddedExamples, Search
+from hf_semisup.versions import is_checkpointing
+
+_PROBE_STEPS = 3
+_probed: WeakKeyDictionary[nn.Module, dict[torch.device, bool]] = WeakKeyDictionary()
+
+logger = logging.getLogger(__name__)
+
+
+class Backend(Protocol):
+    def log_probs(self, direction: Direction, rows: PaddedExamples, smoothing: float = 0.0, sampled: int = 0) -> Tensor:
+        """See `scoring.log_probs`."""
+
+    def searching(self, direction: Direction) -> AbstractContextManager[Search]:
+        """The weights must not change inside the block."""
+
+
+@contextmanager
+def eval_mode(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode without gradients. Each module gets its own mode back."""
+    training = [module for module in model.modules() if module.training]
+    try:
+        for module in training:
+            vars(module)["training"] = False  # `eval()` takes a millisecond, and a step needs it many times
+        with torch.no_grad():
+            yield
+    finally:
+        for module in training:
+            vars(module)["training"] = True
+
+
+def preserve_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """For work that must not change the random numbers that training sees."""
+    return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
+
+
+def _probe_scores(backend: Backend, direction: Direction) -> Tensor:
+    """Scores of fixed examples, and of a search's hypotheses. Those may tie, so their tokens are not compared."""
+    sources, targets = direction.encode_sources(["a", "c b a"]), direction.encode_targets(["a", "a b c"])
+    fixed = PaddedExamples.of(direction, [(source, target) for source in sources for target in targets])
+    off = {name: value for name, value in STOCK_ONLY.items() if getattr(direction.model.generation_config, name, None)}
+    settings = direction.generation_settings(num_beams=2, num_return_sequences=2, forced_eos_token_id=None, **off)
+    with backend.searching(direction) as search:
+        found = search(sources, [_PROBE_STEPS] * len(sources), settings)
+    examples = [(source, one.tokens) for source, row in zip(sources, found, strict=True) for one in row]
+    rescored = stock.log_probs(direction, PaddedExamples.of(direction, examples))
+    claimed = [one.log_prob for row in found for one in row]
+    searched = rescored if None in claimed else rescored.new_tensor(claimed)
+    return torch.cat([backend.log_probs(direction, fixed), rescored, searched])
+
+
+def has_fast_path(direction: Direction) -> bool:
+    """Whether the fast backend scores and searches as the stock one does. Tried once for each model and device."""
+    model = direction.model
+    if not (direction.fast_path and fast.supports(direction)):
+        return False
+    passed = _probed.setdefault(model, {})
+    if model.device not in passed:
+        passed[model.device], tolerance = False, max(1e-4, 4 * torch.finfo(model.dtype).eps)
+        try:
+            with eval_mode(model), torch.autocast(model.device.type, enabled=False):
+                scores = _probe_scores(fast, direction), _probe_scores(stock, direction)
+            torch.testing.assert_close(*scores, rtol=tolerance, atol=1e-3, msg="its results differ")
+            passed[model.device] = True
+        except Exception as error:  # whatever went wrong, the stock backend may still work
+            logger.warning("The %s model takes the slower stock path, as the fast one fails: %s", direction.name, error)
+    return passed[model.device]
+
+
+def backend_for(direction: Direction, settings: GenerationConfig | None = None) -> Backend:
+    """The backend for a search with these settings or, without any, for scoring."""
+    # Checkpointed layers run again during the backward pass, when the fast backend's hooks are gone.
+    recomputes = torch.is_grad_enabled() and is_checkpointing(direction.model)
+    if recomputes or not ((settings is None or supports_fast_search(settings)) and has_fast_path(direction)):
+        return stock
+    return fast

@@ -1,0 +1,56 @@
+"""A whole run, from files to published models. `hf-semisup train`, `compare` and the recipes share its parts."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from hf_semisup.callbacks.checkpoints import find_checkpoint
+from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.corpus.training_text import TrainingText
+from hf_semisup.errors import InputError
+from hf_semisup.options import RunOptions
+from hf_semisup.pair import TranslationPair
+from hf_semisup.trainer import SemiSupervisedTrainer
+
+
+def existing_pair(options: RunOptions, args: SemiSupervisedConfig) -> TranslationPair | None:
+    """The models of the checkpoint that is resumed, or those that the options name. None asks for new ones."""
+    checkpoint = find_checkpoint(Path(args.output_dir), args.resume_from_checkpoint)
+    if bool(options.forward_model) != bool(options.reverse_model):
+        raise InputError("Give both --forward_model and --reverse_model, or neither to train new ones.")
+    if options.forward_model and (size := options.new_model_options):
+        raise InputError(f"--{next(iter(size))} shapes new models, and cannot change those that you gave.")
+    if not options.forward_model and (options.forward_prefix or options.reverse_prefix):
+        raise InputError("A prefix is for models that were trained with one. Give --forward_model and --reverse_model.")
+    if checkpoint and (checkpoint / "forward").exists():  # with LoRA it holds only the adapters
+        return TranslationPair.from_pretrained(checkpoint, options.trust_remote_code)
+    if not (options.forward_model and options.reverse_model):
+        return None
+    prefixes = options.forward_prefix, options.reverse_prefix
+    return TranslationPair.from_models(
+        options.forward_model, options.reverse_model, *options.languages, *prefixes, options.trust_remote_code
+    )
+
+
+def trainer_for(
+    options: RunOptions, args: SemiSupervisedConfig, text: TrainingText | None = None
+) -> SemiSupervisedTrainer:
+    pair = existing_pair(options, args)  # first, so that a used folder or a wrong name is refused at once
+    text = text or TrainingText.from_options(options)
+    pair = pair or TranslationPair.from_scratch(text, *text.languages, seed=args.seed, **options.new_model_options)
+    return SemiSupervisedTrainer(model=pair, args=args, train_dataset=text)
+
+
+def publish_and_report(trainer: SemiSupervisedTrainer) -> None:
+    """After training: publish to the local hub if there is one, and say where the models are."""
+    args = trainer.args
+    if args.dry_run:
+        return
+    published = (trainer.published or trainer.push_to_hub()) if args.hub_dir else {}
+    lines = [f"\nThe models, results.json and report.html are in {args.output_dir}."]
+    lines += [f"Published {name} to {args.hub_dir}, at revision {commit[:12]}." for name, commit in published.items()]
+    lines.append(f"\nTranslate:  hf-semisup translate {shlex.quote(args.output_dir)} < input.txt")
+    if published:
+        lines.append(f"In Python:  HF_HUB_CACHE={shlex.quote(str(args.hub_dir))} HF_HUB_OFFLINE=1 python")
+        lines.append(f"            >>> AutoModelForSeq2SeqLM.from_pretrained({next(iter(published))!r})")
+    trainer.accelerator.print(*lines, sep="\n", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""New models, their tokenizer and their optimiser."""

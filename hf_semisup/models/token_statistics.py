@@ -1,0 +1,34 @@
+"""How well a tokenizer fits some text."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import chain
+
+from transformers import PreTrainedTokenizerBase
+
+from hf_semisup.corpus.statistics import spread
+
+
+@dataclass(frozen=True)
+class TokenStatistics:
+    lengths: list[int]
+    unknown_share: float
+    lost: str  # the commonest characters that become unknown tokens
+
+    @classmethod
+    def of(cls, tokenizer: PreTrainedTokenizerBase, texts: list[str], side: str) -> "TokenStatistics":
+        """`side` is text or text_target."""
+
+        def encode(some: list[str]) -> list[list[int]]:
+            return tokenizer(**{side: some}, add_special_tokens=False, verbose=False)["input_ids"]
+
+        unknown, rows = tokenizer.unk_token_id, encode(texts)
+        characters = [character for character, _ in Counter(chain(*texts)).most_common(1_000)]
+        lost = [character for character, own in zip(characters, encode(characters), strict=True) if unknown in own]
+        lengths = list(map(len, rows))
+        return cls(lengths, sum(row.count(unknown) for row in rows) / max(sum(lengths), 1), " ".join(lost[:10]))
+
+    def __str__(self) -> str:
+        return f"tokens: {spread(self.lengths)}; {self.unknown_share:.2%} unknown" + (
+            self.lost and f", such as {self.lost}"
+        )

@@ -1,0 +1,103 @@
+"""The text of each step. It depends on the step's total size only, not on how ranks and accumulation split it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from hf_semisup.corpus.batching import BatchSize, EndlessBatches, Position, epoch_batches
+from hf_semisup.corpus.pair_store import Pair
+from hf_semisup.objective.corpora import ROUTES, Corpora, pair_lengths, sentence_lengths
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchSettings:
+    """The options that decide a step's text. `SemiSupervisedConfig` explains them."""
+
+    per_device_train_batch_size: int
+    monolingual_batch_size: int | None
+    batch_tokens: int | None
+    gradient_accumulation_steps: int
+    train_sampling_strategy: str
+    data_seed: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One rank's text for one accumulation step."""
+
+    pairs: list[Pair]
+    monolingual: dict[str, list[str]]
+    synthetic: list[Pair]
+
+
+class StepBatches:
+    """A batch sampler over the parallel text, which makes the epochs, and endless streams of the other text."""
+
+    def __init__(
+        self,
+        corpora: Corpora,
+        settings: BatchSettings,
+        rank: int,
+        world_size: int,
+        positions: dict[str, dict[str, int]],
+        steps_done: Callable[[], int],
+    ) -> None:
+        self._corpora, self._settings, self._steps_done = corpora, settings, steps_done
+        self._shares = world_size * settings.gradient_accumulation_steps
+        self._own_shares = [slice(share, None, self._shares) for share in range(rank, self._shares, world_size)]
+        self.size = self._step_size(None)
+        self._epoch_steps = len(self._epoch_batches(0))
+
+        def stream(name: str, one_pass: Any, measure: Any) -> EndlessBatches[Any]:
+            size, position = self._step_size(settings.monolingual_batch_size), Position(**positions.get(name, {}))
+            seed = f"{settings.data_seed}/{name}"
+            order = "random" if settings.train_sampling_strategy == "random" else "group_by_length"
+            return EndlessBatches(
+                one_pass, measure, corpora.max_tokens, size, seed, f"the {name} text", position, order
+            )
+
+        self.streams: dict[str, EndlessBatches[Any]] = {}
+        for side, text in corpora.monolingual.items():
+            translator, reconstructor = (corpora.model.directions[role] for role in ROUTES[side])
+            self.streams[side] = stream(side, text.shuffled, partial(sentence_lengths, translator, reconstructor))
+        if pairs := corpora.synthetic:
+
+            def shuffled(seed: str) -> Iterator[Pair]:
+                return iter(pairs.select(np.random.default_rng(list(seed.encode())).permutation(len(pairs))))
+
+            self.streams["synthetic"] = stream("synthetic", shuffled, partial(pair_lengths, corpora.model))
+
+    def _step_size(self, sentences: int | None) -> BatchSize:
+        if sentences is None and self._settings.batch_tokens:
+            return BatchSize(self._settings.batch_tokens * self._shares, in_tokens=True)
+        return BatchSize((sentences or self._settings.per_device_train_batch_size) * self._shares)
+
+    def _epoch_batches(self, epoch: int) -> list[np.ndarray]:
+        seed = f"{self._settings.data_seed}/parallel/{epoch}"
+        return epoch_batches(self._corpora.lengths, self.size, self._settings.train_sampling_strategy, seed)
+
+    def __len__(self) -> int:
+        return self._epoch_steps * len(self._own_shares)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        for indices in self._epoch_batches(self._steps_done() // self._epoch_steps):
+            yield from (indices[share].tolist() for share in self._own_shares)
+
+    def loader(self) -> DataLoader[Any]:
+        """Of this rank's pairs. With a generator of its own, it leaves dropout's random numbers alone."""
+        pairs: Any = self._corpora.pairs
+        return DataLoader(pairs, batch_sampler=self, collate_fn=list, generator=torch.Generator())
+
+    def completed(self, pairs: list[list[Pair]], is_joint: bool) -> list[Batch]:
+        """One step's batches from the loader, with their shares of the other text if the step is joint."""
+        drawn = {name: next(stream) for name, stream in self.streams.items()} if is_joint else {}
+        synthetic = drawn.pop("synthetic", [])
+        return [
+            Batch(own, {side: sentences[share] for side, sentences in drawn.items()}, synthetic[share])
+            for own, share in zip(pairs, self._own_shares, strict=True)
+        ]

@@ -1,0 +1,110 @@
+"""The training text as a run's models see it: measured in their tokens, and checked against their vocabularies."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from hf_semisup.corpus.backoff import Backoff, Simplifier, simplifiers
+from hf_semisup.corpus.batching import chunks_within
+from hf_semisup.corpus.cleaning import LineCounts
+from hf_semisup.corpus.monolingual import MonolingualText
+from hf_semisup.corpus.pair_store import Pair, PairStore
+from hf_semisup.corpus.scripts import LanguageCheck
+from hf_semisup.corpus.statistics import sampled_sides
+from hf_semisup.corpus.training_text import TrainingText, require_languages, within_oov_ratio
+from hf_semisup.errors import InputError
+from hf_semisup.models.direction import Direction
+from hf_semisup.models.token_statistics import TokenStatistics
+from hf_semisup.models.tokens import Example
+from hf_semisup.pair import TranslationPair
+
+# For each side's text: the role of the model that translates it, and of the model that rebuilds it.
+ROUTES = {"target": ("reverse", "forward"), "source": ("forward", "reverse")}
+
+_SAMPLE = 500
+_MEASURED_AT_ONCE = 10_000
+_MAX_UNKNOWN_SHARE = 0.1
+
+
+def sentence_lengths(reader: Direction, writer: Direction, sentences: list[str]) -> list[int]:
+    """Tokens in each sentence, as one model's input or the other's output, whichever is more."""
+    encoded = zip(reader.encode_sources(sentences), writer.encode_targets(sentences), strict=True)
+    return [max(len(read), len(written)) for read, written in encoded]
+
+
+def pair_lengths(model: TranslationPair, pairs: list[Pair]) -> list[int]:
+    forward, reverse = model.directions.values()
+    sources, targets = map(list, zip(*pairs, strict=True))
+    return list(map(max, sentence_lengths(forward, reverse, sources), sentence_lengths(reverse, forward, targets)))
+
+
+def _target_tokens(direction: Direction, targets: list[str]) -> str:
+    found = TokenStatistics.of(direction.tokenizer, targets, "text_target")
+    if found.unknown_share > _MAX_UNKNOWN_SHARE:
+        raise InputError(
+            f"The {direction.name} model cannot write this {direction.target_lang} text: {found.unknown_share:.0%} of "
+            f"its tokens are unknown, and characters such as {found.lost} are lost. Use a model made for the language."
+        )
+    return f"{direction.target_lang} {found}"
+
+
+def examples_of(
+    direction: Direction, role: str, pairs: list[Pair], rewritten: Callable[[str], str] = str
+) -> list[Example]:
+    given, wanted = (0, 1) if role == "forward" else (1, 0)
+    sources = direction.encode_sources([rewritten(pair[given]) for pair in pairs])
+    encoded = zip(sources, direction.encode_targets([pair[wanted] for pair in pairs]), strict=True)
+    return [example for example in encoded if max(map(len, example)) <= direction.max_tokens]
+
+
+class Corpora:
+    """`terms` names the text that has a weight in the loss: any of target, source and synthetic."""
+
+    def __init__(
+        self,
+        model: TranslationPair,
+        text: TrainingText,
+        terms: list[str],
+        max_tokens: int,
+        max_oov_ratio: float | None,
+        backoff: str | Simplifier,
+    ) -> None:
+        require_languages(text, model.languages)
+        self.model, self.text = model, text
+        self.max_tokens = min(max_tokens, *(one.max_tokens for one in model.directions.values()))
+        self.counts: dict[str, LineCounts] = {}
+        self.pairs, self.lengths = self._fitting(text.pairs, "parallel")
+        self.synthetic, _ = self._fitting(text.synthetic if "synthetic" in terms else PairStore(), "synthetic")
+        self.monolingual: dict[str, MonolingualText] = {}
+        for side in filter(terms.__contains__, text.monolingual):
+            self.monolingual[side], counts = within_oov_ratio(text, side, max_oov_ratio)
+            counts.require_kept(f"{side}_monolingual")
+            self.counts[f"{side}_monolingual"] = counts
+        self.has_joint_steps = bool(self.monolingual or self.synthetic)
+        self.backoff_name = backoff if isinstance(backoff, str) else getattr(backoff, "__qualname__", "a function")
+        # A supervised run may prepare the reverse model for reverse self-training.
+        languages = [text.language_of[side] for side in self.monolingual or ["target"]]
+        self.backoffs = {
+            language: Backoff.of(simplifier, language, text.vocabularies[language])
+            for language, simplifier in simplifiers(backoff, languages).items()
+        }
+
+    def language_check(self, language: str) -> LanguageCheck:
+        index, vocabularies = self.model.languages.index(language), self.text.vocabularies
+        sample, other = [pair[index] for pair in self.pairs.sample(_SAMPLE)], self.model.languages[1 - index]
+        return LanguageCheck.of(language, sample, vocabularies[language], vocabularies[other])
+
+    def _fitting(self, pairs: PairStore, name: str) -> tuple[PairStore, np.ndarray]:
+        """The pairs that are not too long for the models, and their lengths."""
+        if not pairs:
+            return pairs, np.zeros(0, np.int16)
+        writers = self.model.directions["reverse"], self.model.directions["forward"]
+        details = list(map(_target_tokens, writers, sampled_sides(pairs)))
+        parts = chunks_within(pairs, lambda _: 1, _MEASURED_AT_ONCE)
+        lengths = np.concatenate([np.array(pair_lengths(self.model, part), np.int16) for part in parts])
+        fits, read = lengths <= self.max_tokens, self.text.counts[name]
+        dropped = read.dropped + Counter({"too long": int((~fits).sum())})
+        self.counts[name] = LineCounts(int(fits.sum()), dropped, read.details + details)
+        self.counts[name].require_kept(f"the {name} text")
+        return pairs.select(fits), lengths[fits]

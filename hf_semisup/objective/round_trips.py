@@ -1,0 +1,108 @@
+"""From monolingual sentences to their usable latents, in both models' tokens, and to the posterior."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from hf_semisup.corpus.cleaning import words
+from hf_semisup.corpus.scripts import LanguageCheck
+from hf_semisup.decoding.latents import LatentSource
+from hf_semisup.decoding.scoring import completed_log_probs, eval_log_probs
+from hf_semisup.models.direction import Direction, Tokens
+from hf_semisup.models.tokens import Example, token_count
+
+_COPY_OVERLAP = 0.5
+
+
+@dataclass(frozen=True)
+class Latent:
+    text: str
+    translation: Example  # sentence to latent, for the translator
+    reconstruction: Example  # latent to sentence, for the reconstructor
+    searched_log_prob: float | None  # log P(latent | sentence), if the search has it for these very tokens
+
+
+@dataclass(frozen=True)
+class RoundTrip:
+    sentence: str
+    latents: list[Latent]
+
+    @property
+    def tokens(self) -> int:
+        return sum(token_count(latent.translation) + token_count(latent.reconstruction) for latent in self.latents) // 2
+
+
+def tagged(tag: str, text: str) -> str:
+    return f"{tag} {text}" if tag else text
+
+
+def is_copy(latent_words: set[str], sentence_words: set[str]) -> bool:
+    """Whether the two share more than half of all their words. Names and numbers alone seldom come to that."""
+    return len(latent_words & sentence_words) > _COPY_OVERLAP * len(latent_words | sentence_words)
+
+
+def as_grid(trips: list[RoundTrip], values: Tensor) -> Tensor:
+    """A value for each latent to [sentences, most latents], with -inf where a sentence has fewer."""
+    counts = torch.tensor([len(trip.latents) for trip in trips])
+    real = (torch.arange(int(counts.max())) < counts[:, None]).to(values.device)
+    return values.new_full(real.shape, -torch.inf).masked_scatter(real, values)
+
+
+@dataclass(frozen=True)
+class Route:
+    """The round trip of one language's sentences: who translates them, how, and who reconstructs them."""
+
+    translator: Direction
+    reconstructor: Direction
+    source: LatentSource
+    k: int
+    language: LanguageCheck
+    copy_guard: bool
+    tag: str
+
+    def round_trips(self, sentences: list[str], targets: list[Tokens]) -> tuple[list[RoundTrip], Counter[str]]:
+        """The sentences that have a usable latent, and counts of what was found. `targets` are their tokens."""
+        sources = self.translator.encode_sources(sentences)
+        found = self.source.candidates(sentences, sources)
+        texts = [candidate.text for candidates in found for candidate in candidates]
+        inputs = [tagged(self.tag, text) for text in texts]
+        encoded = zip(self.translator.encode_targets(texts), self.reconstructor.encode_sources(inputs), strict=True)
+        counts = Counter(found=len(texts))
+        trips = []
+        for sentence, source, target, candidates in zip(sentences, sources, targets, found, strict=True):
+            sentence_words = set(words(sentence))
+            latents: dict[str, Latent] = {}
+            for candidate, (written, read) in zip(candidates, islice(encoded, len(candidates)), strict=True):
+                if (
+                    not candidate.ended
+                    or len(written) > self.translator.max_tokens
+                    or len(read) > self.reconstructor.max_tokens
+                ):
+                    counts["cut_off"] += 1
+                elif not candidate.text:
+                    counts["empty"] += 1
+                elif candidate.text not in latents:
+                    latent_words = set(words(candidate.text))
+                    copied = is_copy(latent_words, sentence_words)
+                    foreign = self.language.is_foreign(candidate.text, latent_words)
+                    counts.update(copy=copied, wrong_language=foreign)
+                    if not ((copied or foreign) and self.copy_guard):
+                        log_prob = candidate.log_prob if candidate.tokens == written else None
+                        translation = candidate.source or source, written
+                        latents[candidate.text] = Latent(candidate.text, translation, (read, target), log_prob)
+                        counts["latent_tokens"] += len(written)
+                        counts["sentence_tokens"] += len(source)
+            if latents:
+                trips.append(RoundTrip(sentence, list(latents.values())))
+        return trips, counts
+
+    def eval_joint(self, trips: list[RoundTrip], slice_tokens: int) -> Tensor:
+        """log P(latent | sentence) + log P(sentence | latent) as a grid, without dropout or gradients."""
+        latents = [latent for trip in trips for latent in trip.latents]
+        joint = eval_log_probs(self.reconstructor, [latent.reconstruction for latent in latents], slice_tokens)
+        known = [latent.searched_log_prob for latent in latents]
+        joint += completed_log_probs(self.translator, [latent.translation for latent in latents], known, slice_tokens)
+        return as_grid(trips, joint)

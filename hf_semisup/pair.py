@@ -1,0 +1,232 @@
+"""The forward and the reverse model as one module."""
+
+import copy
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from hf_semisup.corpus.lines import tidy
+from hf_semisup.corpus.parallel import Rows
+from hf_semisup.corpus.training_text import TrainingText, require_languages
+from hf_semisup.decoding.translation import translate
+from hf_semisup.errors import InputError
+from hf_semisup.files import staged_folder
+from hf_semisup.models.direction import Direction, ModelSource, settings_in
+from hf_semisup.models.lora import ADAPTERS_NAME, has_adapters, load_adapters, save_adapters
+from hf_semisup.models.new.spec import ModelSpec
+from hf_semisup.models.sharing import has_same_files, restore_sharing, sharing_of
+from hf_semisup.versions import enable_checkpointing
+
+ROLES = ("forward", "reverse")
+
+
+class TranslationPairConfig(PreTrainedConfig):
+    # It holds no sub-configs: sharing the live ones would reset the models' attention implementation.
+    model_type = "translation_pair"
+
+
+class TranslationPair(PreTrainedModel):
+    """A source-to-target model and a target-to-source model, whose vocabularies and architectures may differ.
+
+    Make one with `from_models`, `from_scratch` or `from_pretrained`.
+
+    Args:
+        forward, reverse: Each model with its tokenizer and languages.
+        is_new: Whether their weights are still those that `from_scratch` gave them.
+
+    Example:
+        >>> pair = TranslationPair.from_pretrained("trained")
+        >>> pair.languages
+        ('zh', 'en')
+    """
+
+    config_class = TranslationPairConfig
+    supports_gradient_checkpointing = True
+    accepts_loss_kwargs = False
+    main_input_name = "attention_mask"  # what the Trainer counts input tokens from
+    _supports_sdpa = True
+
+    def __init__(self, forward: Direction, reverse: Direction, is_new: bool = False) -> None:
+        super().__init__(TranslationPairConfig())
+        if (forward.source_lang, forward.target_lang) != (reverse.target_lang, reverse.source_lang):
+            raise InputError(f"The reverse of {forward.name} is not {reverse.name}.")
+        if forward.source_lang == forward.target_lang:
+            raise InputError(f"The source and target language are both {forward.source_lang!r}. Give two codes.")
+        if forward.model is reverse.model:
+            raise InputError("Each direction needs its own settings. Make the second with `forward.mirrored(prefix)`.")
+        self.sharing = sharing_of(forward.model, reverse.model)
+        forward.saved_settings["sharing"] = reverse.saved_settings["sharing"] = self.sharing
+        self.directions = {"forward": forward, "reverse": reverse}
+        self.forward_model, self.reverse_model = forward.model, reverse.model
+        self.languages = (forward.source_lang, forward.target_lang)
+        self.is_new = is_new
+
+    @classmethod
+    def from_models(
+        cls,
+        forward: ModelSource,
+        reverse: ModelSource,
+        source_lang: str,
+        target_lang: str,
+        forward_prefix: str | None = None,
+        reverse_prefix: str | None = None,
+        trust_remote_code: bool = False,
+    ) -> "TranslationPair":
+        """Pair two models that you have. A multilingual one that is given twice serves both directions.
+
+        Args:
+            forward, reverse: A folder, a Hub name, or `(model, tokenizer)`. Training changes such a model in place.
+            source_lang, target_lang: The codes of the forward model's input and output.
+            forward_prefix, reverse_prefix: Text before every input, as T5 needs. Default: the checkpoint's own.
+            trust_remote_code: Whether to run code that comes with the models.
+
+        Example:
+            >>> from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+            >>> loaded = [one.from_pretrained("trained/forward") for one in (AutoModelForSeq2SeqLM, AutoTokenizer)]
+            >>> pair = TranslationPair.from_models(tuple(loaded), "trained/reverse", "zh", "en")
+        """
+        first = Direction.load(forward, source_lang, target_lang, forward_prefix, trust_remote_code)
+        is_same = isinstance(reverse, tuple) and reverse[0] is first.model
+        is_same_name = (
+            isinstance(reverse, str | Path) and isinstance(forward, str | Path) and Path(forward) == Path(reverse)
+        )
+        second = first.mirrored(reverse_prefix) if is_same or is_same_name else None
+        if is_same and not second:  # nothing tells the directions apart, so each needs weights of its own
+            reverse = copy.deepcopy(first.model), first.tokenizer
+            settings_in(reverse[0]).clear()
+        second = second or Direction.load(reverse, target_lang, source_lang, reverse_prefix, trust_remote_code)
+        return cls._with_sharing_restored(first, second)
+
+    @classmethod
+    def _with_sharing_restored(cls, forward: Direction, reverse: Direction) -> "TranslationPair":
+        reverse.model = restore_sharing(forward.model, reverse.model, reverse.saved_settings.get("sharing", "none"))
+        return cls(forward, reverse)
+
+    @classmethod
+    def from_scratch(
+        cls,
+        parallel: Rows | TrainingText,
+        source_lang: str,
+        target_lang: str,
+        extra_text: Iterable[str] = (),
+        seed: int = 42,
+        sharing: str = "all",
+        architecture: str = "marian",
+        **size: Any,
+    ) -> "TranslationPair":
+        """Build new models, with a tokenizer and starting embeddings learnt from the text.
+
+        Args:
+            parallel: Rows, a corpus's name, or a `TrainingText`, whose monolingual text is then used too.
+            source_lang, target_lang: The languages' codes.
+            extra_text: More sentences of either language.
+            seed: Of the starting weights.
+            sharing: What the two directions have in common: `none`, their `embeddings`, or `all` their weights.
+            architecture: `marian` or `rnnsearch`.
+            **size: `width`, `encoder_layers`, `decoder_layers`, `vocabulary_size` or `dropout`. Default: by the data.
+
+        Example:
+            >>> pair = TranslationPair.from_scratch("data/train", "zh", "en", width=64)
+        """
+        text = parallel if isinstance(parallel, TrainingText) else TrainingText(source_lang, target_lang, parallel)
+        require_languages(text, (source_lang, target_lang))
+        spec = ModelSpec.of(len(text.pairs), architecture, sharing, size)
+        tokenizer, forward, reverse = spec.build(text, extra_text, seed)
+        return cls(
+            Direction(forward, tokenizer, source_lang, target_lang),
+            Direction(reverse, tokenizer, target_lang, source_lang),
+            is_new=True,
+        )
+
+    @classmethod
+    def from_pretrained(cls, folder: str | Path, trust_remote_code: bool = False) -> "TranslationPair":
+        """Load a pair that was saved here.
+
+        Args:
+            folder: A run's output folder, or one of its checkpoints.
+            trust_remote_code: Whether to run code that comes with the models.
+
+        Example:
+            >>> pair = TranslationPair.from_pretrained("trained")
+        """
+        return cls._with_sharing_restored(
+            *(Direction.load(Path(folder, role), trust_remote_code=trust_remote_code) for role in ROLES)
+        )
+
+    def translate(
+        self, texts: Iterable[str], reverse: bool = False, fast_path: bool = True, **generation: Any
+    ) -> list[str]:
+        """Give one translation for each text, on the device that the pair is on.
+
+        Args:
+            texts: A list of strings. A blank one stays blank.
+            reverse: Whether to translate from the target language.
+            fast_path: False searches with stock transformers code.
+            **generation: Settings of `generate`, such as `num_beams`. Default: the model's own.
+
+        Example:
+            >>> [english] = pair.translate(["你好。"])
+            >>> [chinese] = pair.translate([english], reverse=True, num_beams=1)
+        """
+        lines: list[Any] = [None] if isinstance(texts, str) else list(texts)
+        if not all(isinstance(text, str) for text in lines):
+            raise InputError("translate takes a list of strings, as in pair.translate([text]).")
+        direction = copy.copy(self.directions[ROLES[bool(reverse)]])
+        direction.fast_path &= fast_path
+        return translate(direction, list(map(tidy, lines)), **generation)
+
+    def save_pretrained(self, save_directory: str | Path, **_: Any) -> None:
+        """Write two plain model folders, `forward` and `reverse`.
+
+        Args:
+            save_directory: The folder that is to hold them.
+
+        Example:
+            >>> pair.save_pretrained("saved")
+        """
+        is_alike = has_same_files(self.forward_model, self.reverse_model)
+        for role, direction in self.directions.items():
+            with staged_folder(Path(save_directory, role)) as staged:
+                direction.save(staged, Path(save_directory, "forward") if is_alike and role == "reverse" else None)
+
+    def activation_checkpointing_enable(self, **settings: Any) -> None:
+        for direction in self.directions.values():
+            try:
+                enable_checkpointing(direction.model, **settings)
+            except ValueError as error:
+                raise InputError(f"{error} Use slice_tokens to save memory.") from error
+
+    gradient_checkpointing_enable = activation_checkpointing_enable
+
+    def forward(self, loss: Callable[["TranslationPair"], torch.Tensor]) -> torch.Tensor:
+        """Evaluate a loss of both models. DDP and autocast wrap this call, so every gradient must start inside it."""
+        return loss(self)
+
+
+def save_weights(pair: TranslationPair, folder: str | Path) -> None:
+    """What training changes: the LoRA adapters if there are any, or else both models."""
+    if has_adapters(pair):
+        save_adapters(pair, Path(folder))
+    else:
+        pair.save_pretrained(folder)
+
+
+def load_weights(pair: TranslationPair, folder: str | Path) -> None:
+    """Take what `save_weights` wrote, in place, so that optimisers and wrappers keep hold."""
+    if has_adapters(pair) != Path(folder, ADAPTERS_NAME).exists():
+        raise InputError(f"{folder} was made with another lora_rank. Resume with the same options.")
+    if has_adapters(pair):
+        load_adapters(pair, Path(folder))
+        return
+    for role, direction in pair.directions.items():
+        saved = type(direction.model).from_pretrained(Path(folder, role), dtype=direction.model.dtype)
+        shapes = [{name: one.shape for name, one in model.state_dict().items()} for model in (saved, direction.model)]
+        if shapes[0] != shapes[1] or settings_in(saved).get("sharing") != pair.sharing:
+            raise InputError(
+                f"{folder} holds models of another shape or sharing. Resume with the same ones, which "
+                "TranslationPair.from_pretrained loads from it."
+            )
+        direction.model.load_state_dict(saved.state_dict())

@@ -1,1 +1,0 @@
-"""Top-k search, teacher-forced scoring and the sources of latents."""

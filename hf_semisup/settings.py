@@ -1,0 +1,301 @@
+"""What a run will do: its config, resolved once against its text, its models and the hardware."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields, replace
+from enum import Enum
+from functools import partial
+from typing import Any
+
+import torch
+from transformers import IntervalStrategy, Seq2SeqTrainer, set_seed
+from transformers.trainer_utils import HubStrategy
+from transformers.training_args import OptimizerNames
+
+from hf_semisup.callbacks.schedule import UNKNOWN_STEPS, Schedule, joint_step_cost
+from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.corpus.batching import BatchSize
+from hf_semisup.decoding.backends import has_fast_path
+from hf_semisup.decoding.scoring import CPU_SLICE_TOKENS, eval_log_probs
+from hf_semisup.errors import InputError
+from hf_semisup.hardware import has_native_bf16
+from hf_semisup.methods import METHODS, ROUND_TRIP
+from hf_semisup.models.lora import add_adapters
+from hf_semisup.models.subword_dropout import merged_from
+from hf_semisup.objective.batches import BatchSettings
+from hf_semisup.objective.corpora import Corpora, examples_of
+from hf_semisup.objective.step_loss import LossSettings
+from hf_semisup.options import LENGTH_OPTIONS, MUON
+from hf_semisup.pair import TranslationPair
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Defaults. A field that is named after an option is that option's."""
+
+    optim: str
+    weight_decay: float
+    label_smoothing_factor: float
+    eval_steps: float
+    warmup_share: float
+    supervised_share: float
+    round_trip_k: int
+    sentences_per_pair: int
+    token_noise: float
+
+
+TRAINED = Preset(
+    optim="adamw_torch_fused",
+    weight_decay=0.0,
+    label_smoothing_factor=0.0,
+    eval_steps=0.1,
+    warmup_share=0.0,
+    supervised_share=0.0,
+    round_trip_k=2,
+    sentences_per_pair=1,
+    token_noise=0.0,
+)
+NEW = Preset(
+    optim=MUON,
+    weight_decay=0.1,
+    label_smoothing_factor=0.1,
+    eval_steps=0.2,
+    warmup_share=0.05,
+    supervised_share=0.5,
+    round_trip_k=1,  # while the models are poor, more sentences are worth more than better latents
+    sentences_per_pair=2,  # monolingual sentences are new, where the pairs have been seen many times
+    token_noise=0.1,
+)
+
+_PASSES_THAT_MEMORISE = 4
+_SAMPLED_TOKENS = 768
+_ACTIVATION_BYTES = 64  # for each token, layer and unit of width
+_PROBE_PAIRS = 32
+_UNTRAINED_LOSS_SHARE = 0.9
+_BLIND_NATS = 0.005
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(LossSettings, BatchSettings):
+    """The value of each option that shapes a run. `SemiSupervisedConfig` explains them."""
+
+    method: str
+    backoff: str
+    max_oov_ratio: float | None
+    max_sentence_tokens: int
+    max_steps: int  # -1 under a time budget
+    num_train_epochs: float | None
+    time_budget: float | None
+    supervised_steps: int | None  # None where a time budget's clock decides them
+    top_k_share: float
+    ramp_steps: float
+    optim: str
+    learning_rate: float
+    warmup_steps: float
+    weight_decay: float
+    bf16: bool
+    fp16: bool
+    lora_rank: int | None
+    lora_alpha: int | None
+    logging_steps: float
+    eval_strategy: str
+    eval_steps: float
+    save_steps: float
+    load_best_model_at_end: bool
+    collapse_ratio: float
+    lowercase: bool
+    fast_path: bool
+
+    def __str__(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in sorted(asdict(self).items()) if value not in (None, ""))
+
+
+def _slice_tokens(model: TranslationPair, device: torch.device) -> int:
+    if device.type != "cuda":
+        return CPU_SLICE_TOKENS
+    configs = [direction.model.config for direction in model.directions.values()]
+    per_token = max(getattr(c, "hidden_size", 1_024) * getattr(c, "num_hidden_layers", 12) for c in configs)
+    fitting = torch.cuda.get_device_properties(device).total_memory // 8 // (per_token * _ACTIVATION_BYTES)
+    return min(max(fitting, 1_024), 65_536)
+
+
+def is_untrained(corpora: Corpora) -> bool:
+    """Whether a model predicts the parallel text hardly better than a guess, or no better than from wrong sources."""
+    if corpora.model.is_new or not corpora.pairs:
+        return corpora.model.is_new
+    for role, direction in corpora.model.directions.items():
+        examples = examples_of(direction, role, corpora.pairs.sample(_PROBE_PAIRS))
+        mismatched = [(examples[index - 1][0], target) for index, (_, target) in enumerate(examples)]
+        tokens = sum(len(target) for _, target in examples)
+        loss, blind = (-eval_log_probs(direction, rows).sum() / tokens for rows in (examples, mismatched))
+        is_blind = len(examples) >= _PROBE_PAIRS // 2 and abs(blind - loss) < _BLIND_NATS
+        if is_blind or loss > _UNTRAINED_LOSS_SHARE * math.log(len(direction.tokenizer)):
+            return True
+    return False
+
+
+def _defaults(
+    config: SemiSupervisedConfig, corpora: Corpora, untrained: bool, is_resumed: bool, value: Callable[[str], Any]
+) -> dict[str, Callable[[], Any]]:
+    """A rule for each option's default. Rules read other options through `value`, and never ask who set them."""
+    preset, method, model = NEW if untrained else TRAINED, METHODS[config.method], corpora.model
+    pairs, is_joint, on_cpu = len(corpora.pairs), corpora.has_joint_steps, config.device.type == "cpu"
+    shares, forward = config.world_size * config.gradient_accumulation_steps, model.directions["forward"]
+    # Mixed lengths teach better, and cost little where the layers skip padding.
+    is_packed = untrained and on_cpu and has_fast_path(forward)
+
+    def k() -> int:
+        is_usual = config.method == ROUND_TRIP and value("top_k_share") == 1 and not is_resumed
+        return preset.round_trip_k if is_usual else method.k
+
+    def batch_size() -> int:
+        usual = (64 if is_joint else 96) * (1 if on_cpu else 2 if pairs < 100_000 else 6)
+        return max((min(usual, max(pairs // 8, 8)) if untrained else 32) // shares, 1)
+
+    def learning_rate() -> float:
+        if not untrained:
+            return 5e-4 if config.lora_rank else 5e-5
+        width = max(getattr(one.model.config, "hidden_size", 512) for one in model.directions.values())
+        return min(1 / width, 0.01) if value("optim") == MUON else min(0.35 / width, 0.002)
+
+    def epoch_steps() -> int:
+        size = BatchSize(
+            (config.batch_tokens or value("per_device_train_batch_size")) * shares, bool(config.batch_tokens)
+        )
+        return max(len(size.cut(corpora.lengths.argsort(), corpora.lengths)), 1)
+
+    def epochs() -> float:
+        """The smaller the corpus, the more passes new models need. Joint steps cost more, so they get fewer."""
+        speed = 4 if not on_cpu else 1.5 if value("bf16") else 1
+        return min(max((1_400 if is_joint else 1_750) * speed / math.sqrt(pairs or 1), 2), 200) if untrained else 3.0
+
+    def token_noise() -> float:
+        passes = epochs() if value("time_budget") else value("max_steps") / epoch_steps()
+        return preset.token_noise if passes >= _PASSES_THAT_MEMORISE else 0.0
+
+    def supervised_steps() -> int | None:
+        readers = (one for one in model.directions.values() if one.source_lang in corpora.backoffs)
+        # A translator must have learnt to read stand-ins before it is frozen.
+        lacks_backoff = any(one.saved_settings.get("backoff") != corpora.backoff_name for one in readers)
+        share = (NEW if lacks_backoff and value("frozen_translator") else preset).supervised_share * is_joint
+        return None if share and value("time_budget") else int(share * max(value("max_steps"), 0))
+
+    def sampled_softmax() -> int:
+        usual = _SAMPLED_TOKENS if is_packed and model.is_new and len(forward.tokenizer) > 4 * _SAMPLED_TOKENS else 0
+        return usual if method.sampled_softmax is None else method.sampled_softmax
+
+    constants = asdict(preset) | asdict(method) | {"top_k_share": 1.0, "data_seed": config.seed}
+    constants |= {"slice_tokens": _slice_tokens(model, config.device), "backoff": corpora.backoff_name}
+    return {name: partial(constants.get, name) for name in constants} | {
+        "k": k,
+        "sampled_softmax": sampled_softmax,
+        "per_device_train_batch_size": batch_size,
+        "monolingual_batch_size": lambda: (
+            None if config.batch_tokens else preset.sentences_per_pair * value("per_device_train_batch_size")
+        ),
+        "train_sampling_strategy": lambda: "random" if is_packed and not config.batch_tokens else "group_by_length",
+        "learning_rate": learning_rate,
+        "bf16": lambda: not value("fp16") and (config.mixed_precision == "bf16" or has_native_bf16(on_cpu)),
+        "fp16": lambda: config.fp16 or (config.bf16 is None and config.mixed_precision == "fp16"),
+        "num_train_epochs": lambda: (
+            None if value("time_budget") else config.max_steps / epoch_steps() if config.max_steps > 0 else epochs()
+        ),
+        "max_steps": lambda: -1 if value("time_budget") else math.ceil(value("num_train_epochs") * epoch_steps()),
+        "warmup_steps": lambda: (
+            preset.warmup_share if value("time_budget") else int(value("max_steps") * preset.warmup_share)
+        ),
+        "supervised_steps": supervised_steps,
+        "word_dropout": token_noise,
+        "subword_dropout": lambda: token_noise() if model.is_new else 0.0,  # other tokenizers may have no merges
+        "eval_strategy": lambda: (
+            "no" if not corpora.text.dev_sets else "epoch" if config.save_strategy == "epoch" else "steps"
+        ),
+        "eval_steps": lambda: config.save_steps or preset.eval_steps,
+        "save_steps": lambda: value("eval_steps"),
+        "load_best_model_at_end": lambda: value("eval_strategy") != "no" and config.save_strategy != "no",
+    }
+
+
+def resolve(
+    config: SemiSupervisedConfig, corpora: Corpora, untrained: bool, stored: dict[str, Any] | None = None
+) -> Settings:
+    """An option takes the user's value, or else the one that a resumed run has `stored`, or else its default."""
+    names = [one.name for one in fields(Settings)]
+    given = {name: getattr(config, name) for name in names if name not in ("fp16", "backoff")}
+    given = {name: one.value if isinstance(one, Enum) else one for name, one in given.items() if one not in (None, -1)}
+    has_own_length = given.keys() & LENGTH_OPTIONS
+    values = {name: one for name, one in (stored or {}).items() if not (has_own_length and name in LENGTH_OPTIONS)}
+    values = {name: one for name, one in values.items() if name not in ("fp16", "backoff")} | given
+
+    def value(name: str) -> Any:
+        if name not in values:
+            values[name] = rules[name]() if name in rules else None
+        return values[name]
+
+    rules = _defaults(config, corpora, untrained, stored is not None, value)
+    if value("top_k_share") == 0:  # no step would search k latents
+        values |= {"k": 1, "top_k_share": 1.0}
+    if value("fp16") and config.device.type == "cpu":
+        raise InputError("fp16 needs a GPU, where Accelerate scales the loss. Use bf16, or neither.")
+    for direction in corpora.model.directions.values() if value("subword_dropout") else ():
+        merged_from(direction.tokenizer)  # refuses another kind of tokenizer before the run begins
+    return Settings(**{name: value(name) for name in names})
+
+
+def schedule_for(settings: Settings, corpora: Corpora, stored: dict[str, Any] | None = None) -> Schedule:
+    """`stored` is the schedule of a resumed run. It holds unless the run's length has changed."""
+    learners = bool(settings.translator_weight) + bool(settings.reconstructor_weight)
+    size = (
+        settings.monolingual_batch_size or settings.per_device_train_batch_size
+    ) / settings.per_device_train_batch_size
+    costs = [
+        joint_step_cost(k, settings.posterior_samples, learners, size * len(corpora.monolingual))
+        for k in (1, settings.k)
+    ]
+    costs = [1.0, *(cost + size / 2 * bool(corpora.synthetic) for cost in costs)]
+    phases = (settings.k, settings.top_k_share) if corpora.has_joint_steps else (0, 1.0)
+    seconds = settings.time_budget and settings.time_budget * 60
+    schedule = Schedule(*phases, costs, settings.supervised_steps if corpora.has_joint_steps else 0, seconds)
+    schedule.set_steps(UNKNOWN_STEPS if seconds else settings.max_steps)
+    if stored and seconds and stored["seconds"] == seconds:
+        return replace(schedule, **stored)
+    return replace(schedule, **{name: stored[name] for name in ("timings", "phase_started")}) if stored else schedule
+
+
+def trainer_arguments(config: SemiSupervisedConfig, settings: Settings) -> SemiSupervisedConfig:
+    """A copy of the config with the settings filled in, as the Trainer needs it."""
+    args, steps = copy.copy(config), UNKNOWN_STEPS if settings.time_budget else settings.max_steps
+    intervals = {name: getattr(settings, name) for name in ("logging_steps", "eval_steps", "save_steps")}
+    args.__dict__.update(
+        asdict(settings) | {name: math.ceil(one * steps if one < 1 else one) for name, one in intervals.items()},
+        max_steps=steps,
+        num_train_epochs=settings.num_train_epochs or 1,
+        optim=MUON if settings.optim == MUON else OptimizerNames(settings.optim),
+        eval_strategy=IntervalStrategy(settings.eval_strategy),
+        use_cpu=config.device.type == "cpu",
+        ddp_find_unused_parameters=True,
+        ddp_broadcast_buffers=False,
+        hub_strategy=HubStrategy.END,
+        enable_jit_checkpoint=False,  # it saves in the middle of a step; SaveOnInterrupt does its job
+    )
+    if config.greater_is_better is None:
+        args.greater_is_better = not config.metric_for_best_model.endswith("loss")
+    return args
+
+
+def configure_models(model: TranslationPair, config: SemiSupervisedConfig) -> None:
+    model.to(config.device)
+    if config.lora_rank:
+        set_seed(config.seed)
+    for direction in model.directions.values():
+        direction.fast_path = config.fast_path
+        if config.generation_config is not None:
+            direction.update_generation_config(Seq2SeqTrainer.load_generation_config(config.generation_config))
+        # Saved with the models, so that they decode as they were scored.
+        generation = direction.model.generation_config
+        generation.num_beams = config.generation_num_beams or generation.num_beams
+        if config.generation_max_length:
+            generation.max_length, generation.max_new_tokens = config.generation_max_length, None
+        if config.lora_rank:
+            add_adapters(direction.model, config.lora_rank, config.lora_alpha)
