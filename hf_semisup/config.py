@@ -12,7 +12,8 @@ from hf_semisup.options import MAX_K, MUON, SemiSupervisedOptions, option
 from hf_semisup.unsupported import GENERATES, REFUSED
 
 _NAMES_BY_RANGE = {
-    (0, 1): "top_k_share word_dropout subword_dropout max_oov_ratio collapse_ratio label_smoothing_factor",
+    (0, 1): "top_k_share word_dropout subword_dropout augmented_share "
+    "max_oov_ratio collapse_ratio label_smoothing_factor",
     (0, math.inf): "target_weight source_weight reconstructor_weight translator_weight synthetic_weight ramp_steps "
     "supervised_steps learning_rate sampled_softmax",
     (0.001, math.inf): "time_budget num_train_epochs",

@@ -2,13 +2,17 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from hf_semisup.errors import InputError
+
+LOCK_NAME = ".lock"
 
 
 def write_text(path: Path, text: str) -> None:
@@ -30,13 +34,16 @@ def read_json(path: Path) -> Any:
 
 
 @contextmanager
-def staged_folder(path: Path) -> Iterator[Path]:
-    """An empty folder that takes the place of `path` once the block has filled it."""
+def staged_folder(path: Path, keeps: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
+    """An empty folder that takes the place of `path` once the block has filled it, with what it `keeps` of that."""
     partial = path.with_name(f".{path.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     try:
         yield partial
+        for old in filter(keeps, path.glob("*")):
+            if not (partial / old.name).exists():
+                (shutil.copytree if old.is_dir() else shutil.copy2)(old, partial / old.name)
         shutil.rmtree(path, ignore_errors=True)
         partial.rename(path)
     finally:
@@ -54,3 +61,14 @@ def make_folder(path: Path, option: str) -> None:
         TemporaryFile(dir=path).close()
     except OSError as error:
         raise InputError(f"Cannot write to {path}: {error.strerror}. Choose another {option}.") from error
+
+
+@contextmanager
+def owning(folder: Path) -> Iterator[None]:
+    """Keep other runs out of a folder. The system frees it when the process ends, however that happens."""
+    try:
+        lock = FileLock(folder / LOCK_NAME).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another run is using {folder}. Wait for it, or choose another output_dir.") from None
+    with lock:
+        yield

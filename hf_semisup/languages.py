@@ -1,14 +1,9 @@
 """What a language code tells us, however it is spelled: `zh`, `zh-CN`, `zh_CN` or `zho_Hans`."""
 
 import re
+from functools import cache
 
-# Three-letter codes of the languages whose script decides how they are scored or checked.
-_TWO_LETTERS = {
-    "ara": "ar", "arb": "ar", "ben": "bn", "bul": "bg", "ces": "cs", "chi": "zh", "cmn": "zh", "deu": "de",
-    "ell": "el", "eng": "en", "fas": "fa", "fra": "fr", "heb": "he", "hin": "hi", "ita": "it", "jpn": "ja",
-    "khm": "km", "kor": "ko", "lao": "lo", "mya": "my", "nld": "nl", "pol": "pl", "por": "pt", "rus": "ru",
-    "spa": "es", "tha": "th", "tur": "tr", "ukr": "uk", "vie": "vi", "zho": "zh",
-}  # fmt: skip
+from langcodes import Language, LanguageTagError
 
 # What spreadsheets call their columns.
 LANGUAGE_NAMES = {
@@ -20,7 +15,12 @@ LANGUAGE_NAMES = {
 }  # fmt: skip
 
 
+@cache
 def base_language(code: str) -> str:
-    """The language without its region or script, in two letters where we know them."""
+    """The language without its region or script, in two letters where it has them. An unknown code stays as it is."""
     base = re.split("[-_]", code)[0].lower()
-    return _TWO_LETTERS.get(base, base)
+    try:
+        found = Language.get(base).prefer_macrolanguage().language or base
+    except LanguageTagError:
+        return base
+    return "tl" if found == "fil" else found  # as models and identifiers name it

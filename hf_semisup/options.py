@@ -54,7 +54,9 @@ class SemiSupervisedOptions:
         None, "Take latents from a snapshot made when the joint steps begin. Default: the method's."
     )
     copy_guard: bool | None = option(
-        None, "Give no weight to a latent that copies its sentence or is in the wrong language. Default: the method's."
+        None,
+        "Give no weight to a latent that copies, loops, changes a number or is in the wrong language. "
+        "Default: the method's.",
     )
     backoff: str = option(
         "none",
@@ -105,6 +107,11 @@ class SemiSupervisedOptions:
         None,
         "Chance that a token of a parallel source is split in two. Default: 0, or 0.1 in long runs of new models.",
     )
+    augmented_share: float | None = option(
+        None,
+        "Share of the pairs that also give a variant: joined, in capitals, or with a new number. "
+        "Default: 0, or 0.1 in long runs of new models.",
+    )
     lora_rank: int | None = option(None, "Train LoRA adapters of this rank in place of all the weights.")
     lora_alpha: int | None = option(None, "LoRA's scale. Default: twice the rank.")
     collapse_ratio: float = option(
@@ -131,7 +138,7 @@ class RunOptions:
     source_monolingual: str | None = option(None, "Source-language sentences, likewise.")
     synthetic: str | None = option(None, "Synthetic pairs that you made elsewhere.")
     encoding: str = option("utf-8", "Encoding of all the text files.")
-    filter_text: bool = option(True, "Drop duplicates, untranslated copies and pairs of odd lengths.")
+    filter_text: bool = option(True, "Split raw text and drop noise. false takes the text as it is, unchecked.")
     forward_model: str | None = option(None, "Folder or Hub name of a source-to-target model. Default: a new one.")
     reverse_model: str | None = option(None, "Folder or Hub name of a target-to-source model. Default: a new one.")
     forward_prefix: str | None = option(None, "Text before each input of the forward model, as T5 needs.")

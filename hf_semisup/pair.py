@@ -1,14 +1,15 @@
 """The forward and the reverse model as one module."""
 
 import copy
+import re
 from collections.abc import Callable, Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from hf_semisup.corpus.lines import tidy
 from hf_semisup.corpus.parallel import Rows
 from hf_semisup.corpus.training_text import TrainingText, require_languages
 from hf_semisup.decoding.translation import translate
@@ -21,6 +22,10 @@ from hf_semisup.models.sharing import has_same_files, restore_sharing, sharing_o
 from hf_semisup.versions import enable_checkpointing
 
 ROLES = ("forward", "reverse")
+# Any other file in a model's folder is the user's.
+_MODEL_FILE = re.compile(
+    r"(pytorch_)?model.*\.(safetensors|bin).*|.*(token|vocab|config).*\.json|.*\.(spm|model)|merges\.txt"
+)
 
 
 class TranslationPairConfig(PreTrainedConfig):
@@ -135,6 +140,8 @@ class TranslationPair(PreTrainedModel):
         require_languages(text, (source_lang, target_lang))
         spec = ModelSpec.of(len(text.pairs), architecture, sharing, size)
         tokenizer, forward, reverse = spec.build(text, extra_text, seed)
+        for model in (forward, reverse):  # so that a resumed run can tell what it was given
+            model.config.hf_semisup = asdict(spec.size) | {"architecture": architecture}
         return cls(
             Direction(forward, tokenizer, source_lang, target_lang),
             Direction(reverse, tokenizer, target_lang, source_lang),
@@ -162,7 +169,7 @@ class TranslationPair(PreTrainedModel):
         """Give one translation for each text, on the device that the pair is on.
 
         Args:
-            texts: A list of strings. A blank one stays blank.
+            texts: A list of strings, each of any number of sentences. A blank one stays blank.
             reverse: Whether to translate from the target language.
             fast_path: False searches with stock transformers code.
             **generation: Settings of `generate`, such as `num_beams`. Default: the model's own.
@@ -176,7 +183,7 @@ class TranslationPair(PreTrainedModel):
             raise InputError("translate takes a list of strings, as in pair.translate([text]).")
         direction = copy.copy(self.directions[ROLES[bool(reverse)]])
         direction.fast_path &= fast_path
-        return translate(direction, list(map(tidy, lines)), **generation)
+        return translate(direction, lines, **generation)
 
     def save_pretrained(self, save_directory: str | Path, **_: Any) -> None:
         """Write two plain model folders, `forward` and `reverse`.
@@ -189,7 +196,7 @@ class TranslationPair(PreTrainedModel):
         """
         is_alike = has_same_files(self.forward_model, self.reverse_model)
         for role, direction in self.directions.items():
-            with staged_folder(Path(save_directory, role)) as staged:
+            with staged_folder(Path(save_directory, role), lambda old: not _MODEL_FILE.fullmatch(old.name)) as staged:
                 direction.save(staged, Path(save_directory, "forward") if is_alike and role == "reverse" else None)
 
     def activation_checkpointing_enable(self, **settings: Any) -> None:

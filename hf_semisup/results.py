@@ -12,7 +12,7 @@ from hf_semisup.evaluation.coverage import UnseenForms
 from hf_semisup.evaluation.evaluator import Evaluation
 from hf_semisup.evaluation.report import Curves, example_sentences, write_report
 from hf_semisup.evaluation.tables import Table, score_tables, summary
-from hf_semisup.files import staged_folder, write_json, write_lines
+from hf_semisup.files import write_json, write_lines
 from hf_semisup.methods import SUPERVISED
 from hf_semisup.objective.corpora import Corpora
 
@@ -32,7 +32,9 @@ def results_of(
     for side, (source, target) in directions_of(text).items():
         sets = UnseenForms.of_sets(text.held_out, target, text.vocabularies[target], corpora.monolingual.get(side))
         for name, unseen in sets.items():
-            coverage[name][f"{source}-{target}"] = unseen.coverage(after[name].translations[f"{source}-{target}"])
+            coverage[name][f"{source}-{target}"] = unseen.coverage(
+                text.held_out[name].scored(after[name].translations[f"{source}-{target}"])
+            )
     return {
         "format_version": RESULTS_VERSION,
         "method": run.settings["method"] if corpora.has_joint_steps else SUPERVISED,
@@ -45,6 +47,7 @@ def results_of(
             "seconds": run.seconds,
             "monolingual_sentences": run.monolingual_sentences,
             "monolingual_sentences_per_second": run.monolingual_sentences / (run.joint_seconds or 1),
+            "used_monolingual_sentences": run.used_sentences,
             "stopped": run.stopped,
             **train,
         },
@@ -62,10 +65,10 @@ def write_results(
     after: dict[str, Evaluation],
 ) -> None:
     """`results.json` comes last, and so marks the run as finished."""
-    with staged_folder(folder / TRANSLATIONS_NAME) as staged:
-        for name, found in after.items():
-            for direction, translations in found.translations.items():
-                write_lines(staged / f"{name}.{direction}.txt", translations)
+    (folder / TRANSLATIONS_NAME).mkdir(exist_ok=True)
+    for name, found in after.items():
+        for direction, translations in found.translations.items():
+            write_lines(folder / TRANSLATIONS_NAME / f"{name}.{direction}.txt", translations)
     curves = Curves(state.log_history, run.viterbi, run.phases)
     write_json(folder / HISTORY_NAME, asdict(curves))
     examples = {}
@@ -74,7 +77,12 @@ def write_results(
             direction = f"{source}-{target}"
             before, now = run.before_translations.get(name, {}).get(direction), after[name].translations[direction]
             title = f"{name}, {direction}" + (f": step {run.before['step']:,} and the end" if before else "")
-            examples[title] = example_sentences(held_out.inputs(source), held_out.references[target], before, now)
+            examples[title] = example_sentences(
+                held_out.inputs(source),
+                held_out.references[target],
+                before and held_out.scored(before),
+                held_out.scored(now),
+            )
     title, tables = f"{results['method']}: {' and '.join(text.languages)}", score_tables(results)
     tables.append(Table.of_counts(results["data"]))
     write_report(

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from transformers import IntervalStrategy, Seq2SeqTrainer, set_seed
+from torch import Tensor, nn
+from transformers import IntervalStrategy
 from transformers.trainer_utils import HubStrategy
 from transformers.training_args import OptimizerNames
 
@@ -17,14 +18,13 @@ from hf_semisup.callbacks.schedule import UNKNOWN_STEPS, Schedule, joint_step_co
 from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.corpus.batching import BatchSize
 from hf_semisup.decoding.backends import has_fast_path
-from hf_semisup.decoding.scoring import CPU_SLICE_TOKENS, eval_log_probs
+from hf_semisup.decoding.scoring import CPU_SLICE_TOKENS
 from hf_semisup.errors import InputError
 from hf_semisup.hardware import has_native_bf16
 from hf_semisup.methods import METHODS, ROUND_TRIP
-from hf_semisup.models.lora import add_adapters
 from hf_semisup.models.subword_dropout import merged_from
 from hf_semisup.objective.batches import BatchSettings
-from hf_semisup.objective.corpora import Corpora, examples_of
+from hf_semisup.objective.corpora import Corpora
 from hf_semisup.objective.step_loss import LossSettings
 from hf_semisup.options import LENGTH_OPTIONS, MUON
 from hf_semisup.pair import TranslationPair
@@ -43,6 +43,7 @@ class Preset:
     round_trip_k: int
     sentences_per_pair: int
     token_noise: float
+    augmented_share: float
 
 
 TRAINED = Preset(
@@ -55,6 +56,7 @@ TRAINED = Preset(
     round_trip_k=2,
     sentences_per_pair=1,
     token_noise=0.0,
+    augmented_share=0.0,
 )
 NEW = Preset(
     optim=MUON,
@@ -66,14 +68,13 @@ NEW = Preset(
     round_trip_k=1,  # while the models are poor, more sentences are worth more than better latents
     sentences_per_pair=2,  # monolingual sentences are new, where the pairs have been seen many times
     token_noise=0.1,
+    augmented_share=0.1,
 )
 
 _PASSES_THAT_MEMORISE = 4
+_STEPS_WORTH_AUGMENTING = 500
 _SAMPLED_TOKENS = 768
 _ACTIVATION_BYTES = 64  # for each token, layer and unit of width
-_PROBE_PAIRS = 32
-_UNTRAINED_LOSS_SHARE = 0.9
-_BLIND_NATS = 0.005
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,19 +121,16 @@ def _slice_tokens(model: TranslationPair, device: torch.device) -> int:
     return min(max(fitting, 1_024), 65_536)
 
 
-def is_untrained(corpora: Corpora) -> bool:
-    """Whether a model predicts the parallel text hardly better than a guess, or no better than from wrong sources."""
-    if corpora.model.is_new or not corpora.pairs:
-        return corpora.model.is_new
-    for role, direction in corpora.model.directions.items():
-        examples = examples_of(direction, role, corpora.pairs.sample(_PROBE_PAIRS))
-        mismatched = [(examples[index - 1][0], target) for index, (_, target) in enumerate(examples)]
-        tokens = sum(len(target) for _, target in examples)
-        loss, blind = (-eval_log_probs(direction, rows).sum() / tokens for rows in (examples, mismatched))
-        is_blind = len(examples) >= _PROBE_PAIRS // 2 and abs(blind - loss) < _BLIND_NATS
-        if is_blind or loss > _UNTRAINED_LOSS_SHARE * math.log(len(direction.tokenizer)):
-            return True
-    return False
+def is_untrained(model: TranslationPair) -> bool:
+    """Whether a model's biases and norms still hold the constants that they were made with. Loss cannot tell."""
+
+    def vectors(module: nn.Module) -> list[Tensor]:
+        layers = (one for one in module.modules() if not isinstance(one, nn.RNNBase | nn.RNNCellBase))
+        return [weight for layer in layers for weight in layer.parameters(recurse=False) if weight.ndim == 1]
+
+    return any(
+        all(one.min() == one.max() for one in vectors(direction.model)) for direction in model.directions.values()
+    )
 
 
 def _defaults(
@@ -207,6 +205,7 @@ def _defaults(
         ),
         "supervised_steps": supervised_steps,
         "word_dropout": token_noise,
+        "augmented_share": lambda: 0.0 if 0 < value("max_steps") < _STEPS_WORTH_AUGMENTING else preset.augmented_share,
         "subword_dropout": lambda: token_noise() if model.is_new else 0.0,  # other tokenizers may have no merges
         "eval_strategy": lambda: (
             "no" if not corpora.text.dev_sets else "epoch" if config.save_strategy == "epoch" else "steps"
@@ -282,20 +281,3 @@ def trainer_arguments(config: SemiSupervisedConfig, settings: Settings) -> SemiS
     if config.greater_is_better is None:
         args.greater_is_better = not config.metric_for_best_model.endswith("loss")
     return args
-
-
-def configure_models(model: TranslationPair, config: SemiSupervisedConfig) -> None:
-    model.to(config.device)
-    if config.lora_rank:
-        set_seed(config.seed)
-    for direction in model.directions.values():
-        direction.fast_path = config.fast_path
-        if config.generation_config is not None:
-            direction.update_generation_config(Seq2SeqTrainer.load_generation_config(config.generation_config))
-        # Saved with the models, so that they decode as they were scored.
-        generation = direction.model.generation_config
-        generation.num_beams = config.generation_num_beams or generation.num_beams
-        if config.generation_max_length:
-            generation.max_length, generation.max_new_tokens = config.generation_max_length, None
-        if config.lora_rank:
-            add_adapters(direction.model, config.lora_rank, config.lora_alpha)

@@ -7,7 +7,7 @@ from pathlib import Path
 from time import perf_counter
 
 from hf_semisup.callbacks.schedule import Schedule
-from hf_semisup.corpus.parallel import HeldOutSet
+from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.decoding.latents import Candidate, LiveSearch
 from hf_semisup.decoding.search import search
 from hf_semisup.evaluation.evaluator import Evaluator
@@ -102,5 +102,10 @@ class TimeEstimator:
         first = next(iter(sets.values())).references
         sample = HeldOutSet({language: rows[:_EVALUATED_SENTENCES] for language, rows in first.items()})
         length, started = round(self.corpora.lengths.mean() * _BEAM_OVERRUN), perf_counter()
-        evaluator({"dev": sample}, **{"min_new_tokens": length, "max_new_tokens": length + 1} if self.untrained else {})
+        evaluator(
+            {"dev": sample},
+            **{"min_new_tokens": length, "max_new_tokens": length + 1, "no_repeat_ngram_size": 1}
+            if self.untrained
+            else {},
+        )
         return (perf_counter() - started) / len(sample.pairs()) * pairs

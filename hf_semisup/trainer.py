@@ -22,8 +22,8 @@ from torch.utils.data import DataLoader
 from transformers import EvalPrediction, Seq2SeqTrainer, TrainerCallback, TrainerState
 from transformers.trainer_utils import PredictionOutput, TrainOutput, rotate_checkpoints
 
-from hf_semisup.callbacks.checkpoints import RECORD_NAME, KeepBest, RunState, find_checkpoint
-from hf_semisup.callbacks.guards import CollapseGuard, NonFiniteGuard, advice_on_memory
+from hf_semisup.callbacks.checkpoints import RECORD_NAME, KeepBest, RunState, advice_on_saving, find_checkpoint
+from hf_semisup.callbacks.guards import CollapseGuard, LatentsGuard, NonFiniteGuard, advice_on_memory
 from hf_semisup.callbacks.interrupts import SaveOnInterrupt
 from hf_semisup.callbacks.migrations import allow_for_filters
 from hf_semisup.callbacks.phases import Milestones, Phases
@@ -31,18 +31,19 @@ from hf_semisup.callbacks.progress import Progress
 from hf_semisup.callbacks.time_budget import StepTimer, TimeBudget
 from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.corpus.backoff import Simplifier
+from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.corpus.monolingual import MonolingualInput
 from hf_semisup.corpus.pair_store import Pair
-from hf_semisup.corpus.parallel import HeldOutSet, Rows
-from hf_semisup.corpus.training_text import DevSets, TrainingText, read_dev_sets
+from hf_semisup.corpus.parallel import Rows
+from hf_semisup.corpus.training_text import CLEAN_TEXT_NAME, DevSets, TrainingText, read_dev_sets
 from hf_semisup.errors import InputError
 from hf_semisup.evaluation.evaluator import Evaluator, dev_metrics
 from hf_semisup.evaluation.metric import Scorer
 from hf_semisup.evaluation.tables import score_tables, summary
-from hf_semisup.files import make_folder
+from hf_semisup.files import make_folder, owning
 from hf_semisup.hub import publishing
 from hf_semisup.methods import SUPERVISED
-from hf_semisup.models.lora import base_fingerprint
+from hf_semisup.model_setup import configure_models, extend_vocabularies
 from hf_semisup.models.new.muon import Muon
 from hf_semisup.objective.batches import StepBatches
 from hf_semisup.objective.corpora import ROUTES, Corpora
@@ -52,7 +53,8 @@ from hf_semisup.objective.step_loss import EncodedBatch, StepLoss, no_loss
 from hf_semisup.options import MUON
 from hf_semisup.pair import ROLES, TranslationPair, load_weights, save_weights
 from hf_semisup.results import results_of, write_results
-from hf_semisup.settings import configure_models, is_untrained, resolve, schedule_for, trainer_arguments
+from hf_semisup.resuming import require_same_run
+from hf_semisup.settings import is_untrained, resolve, schedule_for, trainer_arguments
 from hf_semisup.time_estimate import TimeEstimator
 from hf_semisup.unsupported import refuse_inputs, refuse_setup
 
@@ -117,7 +119,7 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
                 f"args is a {type(args).__name__}. Give a SemiSupervisedConfig, which takes the same arguments."
             )
         self.model = pair = refuse_setup(model, config)
-        other_text: tuple[Any, ...] = (
+        other_text: tuple[Any, Any, Any, Any, Any] = (
             eval_dataset,
             test_dataset,
             target_monolingual,
@@ -125,7 +127,7 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
             synthetic_dataset,
         )
         if not isinstance(train_dataset, TrainingText):
-            train_dataset = TrainingText(*pair.languages, train_dataset, *other_text)
+            train_dataset = TrainingText(*pair.languages, train_dataset, *other_text, output_dir=config.output_dir)
         elif any(one is not None for one in other_text):
             raise InputError("train_dataset is a TrainingText, which holds all the text. Give the rest to it too.")
         self._text, self._backoff = train_dataset, backoff or config.backoff
@@ -138,7 +140,7 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
             compute_metrics,
         )
         self._prepare_models()
-        self._resolve(RunState(untrained=is_untrained(self.corpora)))
+        self._resolve(RunState(untrained=is_untrained(pair)))
         if self._text.dev_sets:
             self._evaluator.require_metric(config.metric_for_best_model, self._text.dev_sets)
         elif self.args.load_best_model_at_end or self.args.eval_on_start or self.args.eval_strategy != "no":
@@ -211,12 +213,17 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         """
         refuse_inputs(trial=trial)
         resume = self._config.resume_from_checkpoint if resume_from_checkpoint is None else resume_from_checkpoint
-        checkpoint = find_checkpoint(Path(self._config.output_dir), resume)
-        self.accelerator.wait_for_everyone()  # no rank may write before all have looked
-        first_step = self._start_or_resume(checkpoint)
+        folder = Path(self._config.output_dir)
+        with owning(folder) if self.is_world_process_zero() and not self.args.dry_run else nullcontext():
+            checkpoint = find_checkpoint(folder, resume)
+            self.accelerator.wait_for_everyone()  # no rank may write before all have looked
+            first_step = self._start_or_resume(checkpoint)
+            return self._dry_run(first_step) if self.args.dry_run else self._run_to_end(checkpoint, first_step)
+
+    def _run_to_end(self, checkpoint: Path | None, first_step: int) -> TrainOutput:
         args, run, schedule = self.args, self._run, self._schedule
-        if args.dry_run:
-            return self._dry_run(first_step)
+        for sentences in self.corpora.monolingual.values() if args.should_save and args.save_strategy != "no" else ():
+            sentences.store(Path(args.output_dir, CLEAN_TEXT_NAME))
         evaluate_all, interrupts = partial(self._evaluator, self._text.held_out), SaveOnInterrupt()
         intervals = {kind: getattr(self.settings, f"{kind}_steps") for kind in ("logging", "eval", "save")}
         flow, *others = given = self.callback_handler.callbacks
@@ -227,7 +234,12 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
                 *([TimeBudget(schedule, intervals)] if schedule.seconds else []),
                 KeepBest(checkpoint),
             ),
-            *(NonFiniteGuard(), CollapseGuard(run, self.settings.collapse_ratio), *others),
+            *(
+                NonFiniteGuard(),
+                LatentsGuard(run, self._meter),
+                CollapseGuard(run, self.settings.collapse_ratio),
+                *others,
+            ),
             Milestones(run, schedule, evaluate_all, self.log, partial(self.save_model, _internal_call=True)),
             *(self._phases, interrupts),
         ]
@@ -247,8 +259,9 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         counts["skipped_as_too_long"] = sum(stream.too_long for stream in self._batches.streams.values())
         self.results = results_of(self.corpora, run, self.state, after, kept_step, **counts) | {"note": self.note}
         if args.should_save:
-            self.model.save_pretrained(args.output_dir)
-            write_results(Path(args.output_dir), self.results, self._text, run, self.state, after)
+            with advice_on_saving(Path(args.output_dir)):
+                self.model.save_pretrained(args.output_dir)
+                write_results(Path(args.output_dir), self.results, self._text, run, self.state, after)
         if self.is_world_process_zero():
             for table in score_tables(self.results):
                 table.print()
@@ -263,21 +276,26 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         if not self.corpora.pairs:
             raise InputError("Training needs parallel text. Give train_dataset.")
         run = RunState.load(checkpoint) if checkpoint else RunState(untrained=self._run.untrained)
+        lines = []
         if checkpoint and run.format_version == 1:
             if self.model.is_new and self.optimizer is None:  # new models were then built otherwise
                 saved = TranslationPair.from_pretrained(checkpoint).directions
                 TranslationPair.__init__(self.model, saved["forward"], saved["reverse"])
                 self._prepare_models()
             allow_for_filters(run.fixed, self.corpora.counts["parallel"])
+            run.fixed["vocabulary is extended"] = False
+        if run.fixed.get("vocabulary is extended", True) and (
+            lines := extend_vocabularies(self.model, self._text, self.optimizer)
+        ):
+            self._prepare_models()
         self._resolve(run)
         self._progress.schedule, self._train_batch_size = self._schedule, self.args.train_batch_size
-        self._run.require_same({"number of pairs": len(self.corpora.pairs), "batch size": self._batches.size.count})
-        if self.settings.lora_rank:
-            self._run.require_same({"fingerprint of the base models": base_fingerprint(self.model)})
+        sizes = {"batch size": self._batches.size.count, "monolingual batch size": self._batches.stream_size.count}
+        require_same_run(self._run, run.settings, self.settings, self.args, self.corpora, sizes)
         for direction in self.model.directions.values():
             if direction.source_lang in self.corpora.backoffs:  # a later run can freeze it at once
                 direction.saved_settings["backoff"] = self.corpora.backoff_name
-        lines = [counts.summary(name) for name, counts in self.corpora.counts.items()]
+        lines += [counts.summary(name) for name, counts in self.corpora.counts.items()]
         lines.append(textwrap.fill(f"settings: {self.settings}", 100, subsequent_indent="  ", break_on_hyphens=False))
         if self.settings.method != SUPERVISED and not self.corpora.has_joint_steps:
             lines.append("There is no monolingual text with a weight above 0, so every step is supervised.")
@@ -357,6 +375,7 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
                 self.accelerator.backward(self.compute_loss(model, {"loss": self._autocast()(one_pass)}))
         if args.torch_empty_cache_steps and step % args.torch_empty_cache_steps == 0:
             clear_device_cache()
+        self._run.used_sentences += loss.used_sentences
         return loss.value
 
     def compute_loss(
@@ -424,16 +443,16 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         metric_key_prefix: str = "test",
         **gen_kwargs: Any,
     ) -> PredictionOutput:
-        """Translate and score pairs. `predictions` holds each direction's translations as text.
+        """Translate and score pairs. `predictions` holds each direction's translations as text, one for each row.
 
         Args:
-            test_dataset: Rows, or the name of a corpus.
+            test_dataset: Rows, or the name of a corpus. A row that lacks a side is translated, and not scored.
             ignore_keys, metric_key_prefix, **gen_kwargs: As in any `Seq2SeqTrainer`.
 
         Example:
             >>> [english] = trainer.predict([{"zh": "你好。", "en": "Hello."}]).predictions["zh-en"]
         """
-        held_out = HeldOutSet.read(test_dataset, self.model.languages, "the test set")
+        held_out = HeldOutSet.read(test_dataset, self.model.languages, "the test set", split="test")
         found = self._evaluator({"test": held_out}, **gen_kwargs)["test"]
         metrics = found.metrics(metric_key_prefix)
         self.control = self.callback_handler.on_predict(self.args, self.state, self.control, metrics)
@@ -465,14 +484,16 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         # Older checkpoints may go only when this one is whole.
         limit, args.save_total_limit = args.save_total_limit, None
         try:
-            super()._save_checkpoint(model, trial)
+            with advice_on_saving(folder):
+                super()._save_checkpoint(model, trial)
         finally:
             args.save_total_limit = limit
         self._run.positions = {name: asdict(stream.position) for name, stream in self._batches.streams.items()}
         self._run.schedule = asdict(self._schedule)
         self.accelerator.wait_for_everyone()
         if args.should_save:
-            self._run.save(folder)
+            with advice_on_saving(folder):
+                self._run.save(folder)
             rotate_checkpoints(args.output_dir, limit, self.state.best_model_checkpoint, use_mtime=True)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:

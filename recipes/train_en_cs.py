@@ -15,7 +15,7 @@ from hf_semisup.experiments.study import study
 def train(job: Job) -> None:
     args = SemiSupervisedConfig(**job.options)
     pair = existing_pair(job.files, args)  # those of --forward_model and --reverse_model, or of a resumed run
-    text = TrainingText.from_options(job.files)  # the pairs, dev and test sets, and monolingual text
+    text = TrainingText.from_options(job.files, args.output_dir)  # the pairs, dev and test sets, and monolingual text
     if pair is None:
         pair = TranslationPair.from_scratch(text, *text.languages, seed=args.seed, **job.files.new_model_options)
 

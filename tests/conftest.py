@@ -7,12 +7,15 @@ os.environ |= {
     "CUDA_VISIBLE_DEVICES": "",
 }
 
+import io
+import sys
 from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
 
 from hf_semisup import SemiSupervisedTrainer, TranslationPair
+from hf_semisup.cli.main import main
 from hf_semisup.experiments.demo.zh_en import CHINESE_ENGLISH
 from tests.tiny import config, read_rows
 
@@ -81,3 +84,13 @@ def rows(corpus):
 @pytest.fixture
 def dev(corpus):
     return read_rows(corpus, "dev")
+
+
+@pytest.fixture
+def translated(trained, monkeypatch, capsysbinary):
+    def call(text, *options, model=trained / "forward"):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        main(["translate", str(model), *map(str, options)])
+        return capsysbinary.readouterr().out.decode().split("\n")[:-1]
+
+    return call

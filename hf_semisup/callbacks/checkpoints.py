@@ -2,14 +2,18 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from hf_semisup.callbacks.migrations import from_version_1, version_1_trial
-from hf_semisup.errors import InputError
+from hf_semisup.errors import InputError, TrainingError
 from hf_semisup.files import read_json, write_json
 
 CHECKPOINT_VERSION = 2
@@ -40,6 +44,8 @@ class RunState:
     seconds: float = 0.0
     joint_seconds: float = 0.0
     monolingual_sentences: int = 0
+    used_sentences: int = 0  # those with a usable latent
+    steps_without_latents: int = 0  # in a row
     before: dict[str, Any] = field(default_factory=dict)  # see `Milestones`
     before_translations: dict[str, Any] = field(default_factory=dict)
     viterbi: list[dict[str, Any]] = field(default_factory=list)
@@ -59,12 +65,17 @@ class RunState:
         return cls(**from_version_1(stored) if stored["format_version"] == 1 else stored)
 
     def require_same(self, fixed: dict[str, Any]) -> None:
-        for name, value in fixed.items():
-            if self.fixed.setdefault(name, value) != value:
-                raise InputError(
-                    f"The checkpoint was made with {self.fixed[name]} as its {name}, but this run has {value}. "
-                    "Resume with the same, or start a new run from the checkpoint's forward and reverse models."
-                )
+        """Note these facts, or refuse if the checkpoint has noted others."""
+        differing = {name: value for name, value in fixed.items() if self.fixed.setdefault(name, value) != value}
+        changes = [
+            f"other {name}" if name.endswith("text") else f"{self.fixed[name]} as its {name}, but this run has {value}"
+            for name, value in differing.items()
+        ]
+        if changes:
+            raise InputError(
+                f"The checkpoint was made with {'; '.join(changes)}. "
+                "Resume with the same, or start a new run from the checkpoint's forward and reverse models."
+            )
 
 
 def _checkpoints(output_dir: Path) -> list[Path]:
@@ -101,24 +112,45 @@ def is_resuming(resume: str | Path | bool | None) -> bool:
 
 
 def find_checkpoint(output_dir: Path, resume: str | Path | bool | None) -> Path | None:
-    """The checkpoint to resume from, if any. Refuses to start anew over another run's files."""
-    outputs = [output_dir / name for name in _OUTPUT_NAMES]
-    if str(resume).lower() == "true":
-        for checkpoint in reversed(_checkpoints(output_dir) or _checkpoints(version_1_trial(output_dir))):
-            if (checkpoint / RECORD_NAME).exists():
-                return checkpoint
-            logger.warning("%s was not written to its end, and is passed over.", checkpoint)
-    elif is_resuming(resume):
-        if not Path(str(resume), RECORD_NAME).exists():
-            raise InputError(f"{resume} is not a whole checkpoint. Use --resume_from_checkpoint true for the last one.")
-        return Path(str(resume))
-    else:
-        outputs += [*_checkpoints(output_dir), output_dir / START_NAME]
-    if taken := next((path for path in outputs if path.exists()), None):
-        raise InputError(
-            f"{taken} exists, and a new run would overwrite it. Choose another output_dir, "
-            "or continue from its last checkpoint with --resume_from_checkpoint true."
-        )
+    """The checkpoint to resume from, if any. Refuses a folder that holds a model, or the files of another run."""
     if output_dir.is_file():
         raise InputError(f"{output_dir} is a file. output_dir must be a folder.")
-    return None
+    if (output_dir / "config.json").exists() and any(chain(output_dir.glob("*.safetensors"), output_dir.glob("*.bin"))):
+        raise InputError(f"{output_dir} is a model's folder, and a run would spoil it. Choose another output_dir.")
+    outputs, checkpoint = [output_dir / name for name in _OUTPUT_NAMES], None
+    if str(resume).lower() == "true":
+        for last in reversed(_checkpoints(output_dir) or _checkpoints(version_1_trial(output_dir))):
+            if (last / RECORD_NAME).exists():
+                return last
+            logger.warning("%s was not written to its end, and is passed over.", last)
+    else:
+        outputs += [*_checkpoints(output_dir), output_dir / START_NAME]
+        if checkpoint := Path(str(resume)) if is_resuming(resume) else None:
+            if not (checkpoint / RECORD_NAME).exists():
+                raise InputError(
+                    f"{resume} is not a whole checkpoint. Use --resume_from_checkpoint true for the last one."
+                )
+            owner = checkpoint.resolve().parent
+            if output_dir.resolve() == owner or output_dir.resolve() / "weights" == owner.parent:
+                return checkpoint
+    if taken := next((path for path in outputs if path.exists()), None):
+        raise InputError(
+            f"{taken} exists, and another run would overwrite it. Choose another output_dir, "
+            "or continue from its last checkpoint with --resume_from_checkpoint true."
+        )
+    return checkpoint
+
+
+@contextmanager
+def advice_on_saving(folder: Path) -> Iterator[None]:
+    """torch and safetensors report a full disk in words of their own."""
+    try:
+        yield
+    except Exception as error:  # tokenizers raises the base class
+        is_full = re.search("unexpected pos|file write failed|No space left|iostream error", str(error))
+        if not (is_full or isinstance(error, OSError | SafetensorError)):
+            raise
+        raise TrainingError(
+            f"Cannot write {folder}: {'no space left on the device' if is_full else error}. Earlier checkpoints "
+            "are whole. Cure that, and repeat the run with --resume_from_checkpoint true."
+        ) from error

@@ -6,12 +6,19 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from hf_semisup.callbacks.checkpoints import RunState
 from hf_semisup.errors import TrainingError
+from hf_semisup.objective.corpora import ROUTES
+from hf_semisup.objective.meter import Meter
+from hf_semisup.objective.round_trips import REJECTIONS
 from hf_semisup.pair import ROLES
 
+NO_LATENTS = "no monolingual sentence had a usable latent"
+
+_MAX_STEPS_WITHOUT_LATENTS = 20
 _MAX_BAD_STEPS = 5
 _COLLAPSE_PATIENCE = 2
 _MEANINGFUL_BLEU = 5.0  # below this, scores halve by chance
@@ -80,3 +87,23 @@ class CollapseGuard(TrainerCallback):
             self._run.stopped = f"the {role} model's dev BLEU collapsed by step {state.global_step}"
             control.should_training_stop = True
             logger.warning("Stopping: %s. Try a lower learning_rate or lower monolingual weights.", self._run.stopped)
+
+
+class LatentsGuard(TrainerCallback):
+    """Stops a run that has long found no usable latent, and so learns nothing from its monolingual text."""
+
+    def __init__(self, run: RunState, meter: Meter) -> None:
+        self._run, self._meter, self._seen = run, meter, (run.monolingual_sentences, run.used_sentences)
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        run, (drawn, used) = self._run, self._seen
+        run.used_sentences = used + sum(gather_object([run.used_sentences - used]))  # each rank has added its own
+        self._seen = run.monolingual_sentences, run.used_sentences
+        has_none = run.monolingual_sentences > drawn and run.used_sentences == used
+        run.steps_without_latents = run.steps_without_latents + 1 if has_none else 0
+        if run.steps_without_latents >= _MAX_STEPS_WITHOUT_LATENTS:
+            rates = self._meter.read(clears=False)
+            cause = max(REJECTIONS, key=lambda kind: sum(rates.get(f"{side}_{kind}_rate", 0) for side in ROUTES))
+            run.stopped = f"{NO_LATENTS} in {run.steps_without_latents} steps (mostly: {cause.replace('_', ' ')})"
+            control.should_training_stop = True
+            logger.warning("Stopping: %s. Give more supervised_steps, or better starting models.", run.stopped)

@@ -6,7 +6,7 @@ from typing import Any
 
 from hf_semisup.corpus.cleaning import LineCounts
 
-# The first checkpoints did not store these, which their runs could not choose.
+# Options that a run of that version may not have had.
 _WHERE_NOT_STORED = {
     "monolingual_batch_size": None,
     "sampled_softmax": 0,
@@ -14,18 +14,21 @@ _WHERE_NOT_STORED = {
     "top_k_share": 1.0,
     "word_dropout": 0.0,
     "subword_dropout": 0.0,
+    "augmented_share": 0.0,
 }
 
 
 def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     settings, budget = _WHERE_NOT_STORED | stored["settings"], stored.pop("budget")
+    if settings["top_k_share"] == 0:  # it searched one latent
+        settings |= {"k": 1, "top_k_share": 1.0}
     if budget:
         steps, first = budget["steps"], budget["supervised_steps"]
         first = steps if first is None else min(first, steps)
         ends = [first, steps - math.ceil((budget["top_k_share"] or 1) * (steps - first)), steps]
         kept = {name: budget[name] for name in ("seconds", "is_fixed", "progress")}
         stored["schedule"] = kept | {"ends": ends, "timings": budget["phase"], "phase_started": budget["phase"][0][1]}
-    return stored | {"settings": settings}
+    return stored | {"settings": settings, "used_sentences": stored["monolingual_sentences"]}
 
 
 def version_1_trial(output_dir: Path) -> Path:

@@ -1,6 +1,7 @@
 """`hf-semisup`. A command's module is imported only when it is run."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -22,18 +23,29 @@ COMMANDS = {
 }
 
 
+def _discard_output() -> None:
+    """Or Python complains as it exits, with a status of its own."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Turn what a user can cure into a message and an exit status."""
     logging.basicConfig(format="%(message)s")
+    if isinstance(getattr(sys.stdout, "buffer", None), io.RawIOBase):  # unbuffered, a full disk goes unnoticed
+        sys.stdout = open(sys.stdout.fileno(), "w", 1, sys.stdout.encoding, closefd=False)  # noqa: SIM115
     try:
         yield
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        _discard_output()
         raise SystemExit(141) from None
     except (InputError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_output()
         raise SystemExit(2 if isinstance(error, InputError) else 1) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None

@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
+from unicodedata import is_normalized
 
 from hf_semisup.corpus.lines import read_aligned
 from hf_semisup.evaluation.scores import METRIC_NAMES, score, signatures
@@ -25,6 +27,10 @@ def main(arguments: list[str]) -> None:
     count = len(args.hypotheses)
     files = list(map(list, zip(*read_aligned(args.hypotheses + args.refs, args.encoding), strict=True)))
     references = list(zip(*files[count:], strict=True))
+    for path, texts in zip(args.hypotheses + args.refs, files, strict=True):
+        if odd := sum(not is_normalized("NFC", text) for text in texts):
+            cure = "which sacreBLEU does not match with composed ones. Convert all the files to NFC for a fair score"
+            print(f"notice: {path} has {odd:,} lines with decomposed characters, {cure}.", file=sys.stderr)
     if count == 1:
         found = score(files[0], references, args.lang, args.lowercase)
         lines = (f"{label} {found[key]:.2f}  {found[f'{key}_signature']}" for key, label in METRIC_NAMES.items())

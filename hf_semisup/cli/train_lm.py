@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from hf_semisup.corpus.cleaning import match_key, sentence_rules
-from hf_semisup.corpus.monolingual import MonolingualText
+from hf_semisup.corpus.monolingual import Cleaning, MonolingualText
+from hf_semisup.corpus.normalising import match_key, normalise
 from hf_semisup.corpus.sentences import TextFiles
 from hf_semisup.errors import InputError
 from hf_semisup.files import require_empty
@@ -27,9 +27,11 @@ def main(arguments: list[str]) -> None:
         raise InputError(f"--max_steps is {args.max_steps}. It must be at least 1.")
     require_empty(args.output)
     held_out = {
-        match_key(line) for name in args.held_out for line in TextFiles(name, args.encoding, args.lang).in_order()
+        match_key(normalise(line))
+        for name in args.held_out
+        for line in TextFiles(name, args.encoding, args.lang).lines()
     }
-    text = MonolingualText(TextFiles(args.text, args.encoding), args.text, args.lang, sentence_rules(held_out))
+    text = MonolingualText(TextFiles(args.text, args.encoding), args.text, args.lang, Cleaning(held_out))
 
     from transformers.utils.logging import disable_progress_bar
 

@@ -7,13 +7,10 @@ import sys
 from dataclasses import asdict
 
 from hf_semisup.cli.model_options import add_model_options, boolean, load_model
-from hf_semisup.corpus.batching import chunks_within
-from hf_semisup.corpus.lines import raw_lines, tidy
-from hf_semisup.corpus.parallel import HeldOutSet
+from hf_semisup.cli.streams import answer_lines
+from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.errors import InputError
 from hf_semisup.options import MAX_K
-
-_CHARACTERS_SORTED_TOGETHER = 400_000
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -58,11 +55,19 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 def main(arguments: list[str]) -> None:
     args = _parse(arguments)
     direction = load_model(args)
+    tasks = getattr(direction.model.config, "task_specific_params", None) or {}
+    if (
+        "t5" in direction.model.config.model_type
+        and tasks
+        and not direction.prefix
+        and args.prefix is None
+        and not direction.target_lang
+    ):
+        raise InputError(f"{args.model} must be told what to do. Give --source_lang and --target_lang, or --prefix.")
 
     import torch
 
-    from hf_semisup.decoding.n_best import Reranker, n_best
-    from hf_semisup.decoding.translation import translate
+    from hf_semisup.decoding.translation import Reranker, best_texts, translate, translation_lists
     from hf_semisup.evaluation import reranking
     from hf_semisup.hardware import best_device
     from hf_semisup.models.language_model import LanguageModel
@@ -81,8 +86,8 @@ def main(arguments: list[str]) -> None:
     if args.max_new_tokens:
         generation["max_new_tokens"] = args.max_new_tokens
 
-    def scored(texts: list[str]) -> reranking.Lists:
-        lists = n_best(direction, texts, reranker, args.batch_size, **generation)
+    def scored(texts: list[str], first_line: int | None = None) -> reranking.Lists:
+        lists = translation_lists(direction, texts, reranker, args.batch_size, first_line=first_line, **generation)
         return reranking.with_language_model(lists, language_model) if language_model else lists
 
     weight = args.language_model_weight or 0.0
@@ -91,21 +96,17 @@ def main(arguments: list[str]) -> None:
         weight = reranking.choose_weight(scored(dev.inputs(source)), dev.references[target], target)
         print(f"Best on {args.dev}: --language_model_weight {weight:g}", file=sys.stderr)
 
-    def outputs(texts: list[str]) -> list[str]:
+    def outputs(texts: list[str], first_line: int) -> list[str]:
         if not (args.n_best or args.pairs or reranker or language_model):
-            return translate(direction, texts, args.batch_size, **generation)
-        lists = reranking.reranked(scored(texts), weight)
+            return translate(direction, texts, args.batch_size, first_line=first_line, **generation)
+        lists = reranking.reranked(scored(texts, first_line), weight)
         if args.n_best:
             return [json.dumps(list(map(asdict, found[: args.n_best])), ensure_ascii=False) for found in lists]
         if args.pairs:
             best = ((text, asdict(found[0])) for text, found in zip(texts, lists, strict=True) if found)
             rows = ({"translation": {source: text, target: one.pop("text")}, **one} for text, one in best)
             return [json.dumps(row, ensure_ascii=False) for row in rows]
-        return reranking.best_texts(lists)
+        return best_texts(lists)
 
-    lines = map(tidy, raw_lines(sys.stdin.buffer, "standard input", args.encoding))
-    windows = chunks_within(lines, lambda line: len(line) + 1, _CHARACTERS_SORTED_TOGETHER)
     with torch.autocast(device.type, torch.bfloat16, enabled=args.bf16):
-        for window in ([line] for line in lines) if sys.stdin.isatty() else windows:
-            sys.stdout.buffer.write("".join(f"{text}\n" for text in outputs(window)).encode())
-            sys.stdout.buffer.flush()
+        answer_lines(outputs, args.encoding)

@@ -11,7 +11,7 @@ from typing import Any
 
 import regex
 
-from hf_semisup.corpus.cleaning import WORD
+from hf_semisup.corpus.normalising import WORD
 from hf_semisup.errors import InputError
 from hf_semisup.languages import base_language
 

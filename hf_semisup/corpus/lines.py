@@ -1,8 +1,9 @@
 """Text files, one sentence a line."""
 
+import hashlib
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, zip_longest
@@ -17,7 +18,7 @@ MAX_LINE_CHARACTERS = 1_000_000
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
 
 _BREAKS = "\n\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029"
-_BREAK = re.compile(f"[{_BREAKS}]+")
+BREAK = re.compile(f"[{_BREAKS}]+")
 _UNDECODED = re.compile("[\0\ud800-\udfff]")
 _ENCODING_ADVICE = "Save it as UTF-8, or name its encoding, as in --encoding utf-16 or --encoding gb18030."
 
@@ -26,7 +27,7 @@ def tidy(text: str) -> str:
     """One line with no space around it. Breaks inside it become spaces."""
     text = text.strip()
     # Files that were joined end to end have byte order marks in the middle.
-    return text if text.isprintable() else _BREAK.sub(" ", text).lstrip("\ufeff").strip()
+    return text if text.isprintable() else BREAK.sub(" ", text).lstrip("\ufeff").strip()
 
 
 def is_text(text: str) -> bool:
@@ -106,3 +107,11 @@ def read_aligned(paths: list[Path], encoding: str = "utf-8") -> Iterator[tuple[s
             f"{longer} has {filled:,} lines but {paths[counts.index(min(counts))]} has {min(counts):,}. "
             "Aligned files need one line per pair."
         )
+
+
+def digest_of(lines: Iterable[str]) -> str:
+    """Tells whether two texts are the same, wherever and however they were stored."""
+    digest = hashlib.sha256()
+    for line in lines:
+        digest.update(f"{line}\n".encode())
+    return digest.hexdigest()[:16]

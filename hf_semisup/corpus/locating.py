@@ -7,8 +7,9 @@ from pathlib import Path
 from hf_semisup.corpus.lines import COMPRESSIONS
 from hf_semisup.errors import InputError
 
-SPREADSHEETS = (".csv", ".tsv", ".tab")
-RECORDS = (".jsonl", ".ndjson", ".json", ".parquet", ".tmx")
+SPREADSHEETS = (".csv", ".tsv", ".tab", ".xlsx")
+XLIFF = (".xlf", ".xliff", ".sdlxliff", ".mqxliff")
+RECORDS = (".jsonl", ".ndjson", ".json", ".parquet", ".tmx", *XLIFF)
 
 
 def unpacked(path: Path) -> Path:
@@ -17,8 +18,8 @@ def unpacked(path: Path) -> Path:
 
 def format_of(path: Path) -> str:
     suffix = unpacked(path).suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods", ".zip", ".tar", ".tgz"):
-        raise InputError(f"{path} is a workbook or an archive. Save the sheet as CSV in UTF-8, or unpack it.")
+    if suffix in (".xls", ".ods", ".zip", ".tar", ".tgz"):
+        raise InputError(f"{path} is a workbook or an archive. Save the sheet as XLSX or CSV, or unpack it.")
     return suffix
 
 

@@ -7,9 +7,23 @@ from tempfile import SpooledTemporaryFile
 
 import numpy as np
 
+from hf_semisup.corpus.lines import digest_of
+
 Pair = tuple[str, str]
 
 _BYTES_IN_MEMORY = 1 << 24
+
+
+class BrokenRow(str):
+    """Stands for each side of a row that holds no sure pair. It is blank, and knows where the row is."""
+
+    place: str
+
+    @classmethod
+    def pair_at(cls, place: str) -> Pair:
+        side = cls()
+        side.place = place
+        return side, side
 
 
 class PairStore:
@@ -38,6 +52,9 @@ class PairStore:
         chosen = copy.copy(self)
         chosen._starts = self._starts[which]
         return chosen
+
+    def digest(self) -> str:
+        return digest_of(f"{source}\t{target}" for source, target in self)
 
     def sample(self, most: int) -> list[Pair]:
         """Evenly spread over the corpus."""

@@ -1,8 +1,8 @@
 """Sentence pairs, from files of any format or from the rows of a dataset."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import count, takewhile
+from itertools import chain, count, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -17,28 +17,25 @@ from hf_semisup.corpus.locating import (
     unpacked,
     with_ending,
 )
-from hf_semisup.corpus.pair_store import Pair
-from hf_semisup.corpus.records import hub_dataset, json_records, parquet_records, tmx_records
-from hf_semisup.corpus.scripts import refuse_swapped
+from hf_semisup.corpus.normalising import ENTITY, normalise, unescape
+from hf_semisup.corpus.pair_store import BrokenRow, Pair
+from hf_semisup.corpus.records import EMPTY_LINE, file_records, hub_dataset
 from hf_semisup.corpus.spreadsheet import spreadsheet_pairs
 from hf_semisup.errors import InputError
 
 Row = Mapping[str, Any]
 Rows = Iterable[Row] | str | Path  # rows, or the name of a corpus
+_TOKENISED_END = re.compile(r" \.( &quot;)?$")
 Sides = tuple[list[str], list[str]]  # in each language one text, or several references
 
 
-def file_records(path: Path, encoding: str) -> Iterator[Any]:
-    if format_of(path) == ".parquet":
-        return parquet_records(path)
-    return tmx_records(path) if format_of(path) == ".tmx" else json_records(path, encoding)
-
-
-def _sides(rows: Iterable[Row], languages: Pair, name: str) -> Iterator[Sides]:
-    """A side that a row lacks is blank."""
+def _sides(rows: Iterable[Row], languages: Pair, name: str, needs_both: bool = True) -> Iterator[Sides]:
+    """A side that a row lacks is a `BrokenRow`."""
     keys_seen: set[str] = set()
     has_both = False
     for number, row in enumerate(rows, 1):
+        if row is EMPTY_LINE:
+            continue
         if not isinstance(row, Mapping):
             raise InputError(f"Row {number:,} of {name} is {row!r:.80}. It needs the keys {' and '.join(languages)}.")
         texts = next(
@@ -49,14 +46,17 @@ def _sides(rows: Iterable[Row], languages: Pair, name: str) -> Iterator[Sides]:
             places = find_columns(keys, languages)
         except InputError as error:
             raise InputError(f"In row {number:,} of {name}, {error}") from None
-        has_both = has_both or None not in places
+        has_both = has_both or places.count(None) <= (not needs_both)
         if not has_both:
             keys_seen.update(keys[:20] if len(keys_seen) < 20 else ())
         found = [None if place is None else values[place] for place in places]
         sides = [one if isinstance(one, list | tuple) else [one] for one in found]
         if not all(text is None or (isinstance(text, str) and is_text(text)) for side in sides for text in side):
             raise InputError(f"Row {number:,} of {name} holds something other than text: {row!r:.80}.")
-        source, target = ([tidy(text or "") for text in side or [""]] for side in sides)
+        missing = (
+            BrokenRow.pair_at(f"{Path(name).name}, row {number:,}")[0] if any(one is None for one in found) else ""
+        )
+        source, target = ([missing if text is None else tidy(text) for text in side or [""]] for side in sides)
         yield source, target
     if keys_seen and not has_both:
         raise InputError(
@@ -79,11 +79,11 @@ def _aligned_sides(prefix: str, languages: Pair, encoding: str, with_references:
 
 def _file_sides(path: Path, languages: Pair, encoding: str) -> Iterator[Sides]:
     if format_of(path) in RECORDS:
-        return _sides(file_records(path, encoding), languages, str(path))
+        return _sides(file_records(path, encoding, languages), languages, str(path))
     if format_of(path) not in (*SPREADSHEETS, ".txt"):
         raise InputError(
-            f"{path} is not a TSV, CSV, JSONL, Parquet or TMX file. For aligned files give their common prefix, "
-            f"such as {unpacked(path).with_suffix('')}."
+            f"{path} is not a TSV, CSV, XLSX, JSONL, Parquet, TMX or XLIFF file. For aligned files give their common "
+            f"prefix, such as {unpacked(path).with_suffix('')}."
         )
     pairs = spreadsheet_pairs(path, languages, encoding, is_csv=format_of(path) == ".csv")
     return (([source], [target]) for source, target in pairs)
@@ -108,50 +108,40 @@ def _read(corpus: str, languages: Pair, encoding: str, split: str) -> Iterator[S
     else:
         raise InputError(
             f"There is no {corpus}.{languages[0]} and {corpus}.{languages[1]}, and no file {corpus}. A corpus is the "
-            "prefix of two aligned files, one TSV, CSV, JSONL, Parquet or TMX file, a glob, or a Hub dataset."
+            "prefix of two aligned files, one TSV, CSV, XLSX, JSONL, Parquet, TMX or XLIFF file, a glob, or a "
+            "Hub dataset."
         )
 
 
-def read_pairs(corpus: str, languages: Pair, encoding: str = "utf-8") -> Iterator[Pair]:
-    return ((source[0], target[0]) for source, target in _read(corpus, languages, encoding, "train"))
+def _readable(text: str) -> str:
+    return text and normalise(tidy(unescape(text)) if "&" in text else text)
 
 
-def pairs_of(rows: Rows, languages: Pair, name: str, encoding: str = "utf-8") -> Iterator[Pair]:
-    if isinstance(rows, str | Path):
-        return read_pairs(str(rows), languages, encoding)
-    return ((source[0], target[0]) for source, target in _sides(rows, languages, name))
+def _refuse_moses(sample: list[Sides], name: str) -> None:
+    for texts in zip(*((source[0], target[0]) for source, target in sample), strict=True):
+        is_tokenised = sum(bool(_TOKENISED_END.search(text)) for text in texts) > len(texts) / 2
+        if is_tokenised and (escaped := next(filter(None, map(ENTITY.search, texts)), None)):
+            raise InputError(
+                f"{name} was tokenised for Moses: it has {escaped[0]} and a space before each full stop, which a model "
+                "would learn to write. Give the raw text, or restore it with `sacremoses detokenize`."
+            )
 
 
-@dataclass(frozen=True)
-class HeldOutSet:
-    """A dev or test set: for each language, each sentence's references. The first is the other direction's input."""
+def read_sides(
+    rows: Rows, languages: Pair, name: str, encoding: str = "utf-8", split: str = "train", filters: bool = True
+) -> Iterator[Sides]:
+    """Every row, normalised. `split` is that of a Hub dataset, and a test set's rows need only one side."""
+    is_name = isinstance(rows, str | Path)
+    found = _read(str(rows), languages, encoding, split) if is_name else _sides(rows, languages, name, split != "test")  # type: ignore[arg-type]
+    sample = list(islice(found, 1_000))
+    if filters:
+        _refuse_moses(sample, name)
+    for source, target in chain(sample, found):
+        yield list(map(_readable, source)), list(map(_readable, target))
 
-    references: dict[str, list[list[str]]]
 
-    @classmethod
-    def read(cls, rows: Rows, languages: Pair, name: str, encoding: str = "utf-8") -> "HeldOutSet":
-        split = "test" if name == "the test set" else "validation"
-        found = (
-            _read(str(rows), languages, encoding, split)
-            if isinstance(rows, str | Path)
-            else _sides(rows, languages, name)
-        )
-        kept = [sides for sides in found if sides[0][0] and sides[1][0]]
-        if not kept:
-            raise InputError(f"{name} holds no sentence pair.")
-        references = {language: [sides[index] for sides in kept] for index, language in enumerate(languages)}
-        for language, sentences in references.items():
-            if len({len(texts) for texts in sentences}) > 1:
-                raise InputError(f"Every row of {name} needs the same number of {language} references.")
-        held_out = cls(references)
-        refuse_swapped(held_out.pairs(), languages, name)
-        return held_out
-
-    def inputs(self, language: str) -> list[str]:
-        return [texts[0] for texts in self.references[language]]
-
-    def pairs(self) -> list[Pair]:
-        return list(zip(*map(self.inputs, self.references), strict=True))
-
-    def sentences(self) -> Iterator[str]:
-        return (text for side in self.references.values() for texts in side for text in texts)
+def read_pairs(
+    rows: Rows, languages: Pair, encoding: str = "utf-8", name: str = "the text", filters: bool = True
+) -> Iterator[Pair]:
+    for (source, *_), (target, *_) in read_sides(rows, languages, name, encoding, "train", filters):
+        yield source, target

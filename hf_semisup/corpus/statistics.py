@@ -2,7 +2,8 @@
 
 from collections.abc import Container, Iterable
 
-from hf_semisup.corpus.cleaning import oov_ratio, words
+from hf_semisup.corpus.cleaning import oov_ratio
+from hf_semisup.corpus.normalising import words
 from hf_semisup.corpus.pair_store import Pair, PairStore
 
 SAMPLE = 2_000

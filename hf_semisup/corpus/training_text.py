@@ -8,30 +8,40 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hf_semisup.corpus.cleaning import LineCounts, clean_pairs, held_out_keys, oov_ratio, sentence_rules, vocabulary_of
+from hf_semisup.corpus.cleaning import LineCounts, Rules, clean_pairs, oov_ratio, vocabulary_of
+from hf_semisup.corpus.held_out import HeldOutSet, held_out_keys
+from hf_semisup.corpus.identification import refuse_other_languages
 from hf_semisup.corpus.locating import RECORDS, SPREADSHEETS, with_ending
-from hf_semisup.corpus.monolingual import MonolingualInput, MonolingualText
+from hf_semisup.corpus.monolingual import Cleaning, MonolingualInput, MonolingualText
 from hf_semisup.corpus.pair_store import Pair, PairStore
-from hf_semisup.corpus.parallel import HeldOutSet, Rows, pairs_of
-from hf_semisup.corpus.scripts import refuse_other_language, refuse_swapped
+from hf_semisup.corpus.parallel import Rows, read_pairs
 from hf_semisup.corpus.sentences import TextFiles
 from hf_semisup.corpus.statistics import SAMPLE, sampled_sides, word_lengths
 from hf_semisup.errors import InputError
 from hf_semisup.options import RunOptions
 
+CLEAN_TEXT_NAME = "clean-text"
 DevSets = Rows | Mapping[str, Rows]
 
 
-def read_dev_sets(dev: DevSets, languages: Pair, encoding: str = "utf-8") -> dict[str, HeldOutSet]:
+def read_dev_sets(
+    dev: DevSets, languages: Pair, encoding: str = "utf-8", filters: bool = True
+) -> dict[str, HeldOutSet]:
     """One set is named dev, and each of several dev_NAME."""
-    if not isinstance(dev, Mapping):
-        return {"dev": HeldOutSet.read(dev, languages, "the dev set", encoding)}
-    for name in dev:
+    for name in dev if isinstance(dev, Mapping) else ():
         if not re.fullmatch(r"[\w.-]+", name):
             raise InputError(f"A dev set is named {name!r}. Use letters, digits, dots, hyphens and underscores.")
-    return {
-        f"dev_{name}": HeldOutSet.read(rows, languages, f"the dev set {name}", encoding) for name, rows in dev.items()
-    }
+    named = {f"dev_{name}": rows for name, rows in dev.items()} if isinstance(dev, Mapping) else {"dev": dev}
+    return {name: _read_held_out(rows, languages, name, encoding, filters) for name, rows in named.items()}
+
+
+def _read_held_out(rows: Rows, languages: Pair, name: str, encoding: str, filters: bool) -> HeldOutSet:
+    held_out = HeldOutSet.read(
+        rows, languages, f"the {name} set", encoding, "test" if name == "test" else "validation", filters
+    )
+    if not held_out.pairs():
+        raise InputError(f"The {name} set holds no sentence pair.")
+    return held_out
 
 
 class TrainingText:
@@ -43,7 +53,8 @@ class TrainingText:
         dev: The same, or a dict of named sets, of which the first chooses the best weights.
         target_monolingual, source_monolingual: A path, a glob, a list of sentences, or a dataset with a `text` column.
         encoding: Of all the text files.
-        filter_text: Whether to drop duplicates, untranslated copies and pairs of odd lengths.
+        filter_text: False takes the text as it is: nothing is split, refused for its language or dropped as noise.
+        output_dir: That of a run which is resumed, whose cleaned text is then reused.
 
     Example:
         >>> text = TrainingText("zh", "en", "data/train", dev="data/dev", target_monolingual="data/mono.en")
@@ -62,12 +73,14 @@ class TrainingText:
         synthetic: Rows | None = None,
         encoding: str = "utf-8",
         filter_text: bool = True,
+        output_dir: str | Path | None = None,
     ) -> None:
         self.languages = languages = source_lang, target_lang
         self.language_of = {"target": target_lang, "source": source_lang}
         self._encoding, self._filters = encoding, filter_text
-        self.dev_sets = {} if dev is None else read_dev_sets(dev, languages, encoding)
-        tests = {} if test is None else {"test": HeldOutSet.read(test, languages, "the test set", encoding)}
+        self._cache = Path(output_dir, CLEAN_TEXT_NAME) if output_dir else None
+        self.dev_sets = {} if dev is None else read_dev_sets(dev, languages, encoding, filter_text)
+        tests = {} if test is None else {"test": _read_held_out(test, languages, "test", encoding, filter_text)}
         self.held_out = self.dev_sets | tests
         self._held_out_keys = held_out_keys(self.held_out.values())
         self.counts: dict[str, LineCounts] = {}
@@ -76,11 +89,15 @@ class TrainingText:
         self.monolingual = {side: self._read_sentences(one, side) for side, one in given.items() if one is not None}
 
     @classmethod
-    def from_options(cls, options: RunOptions) -> "TrainingText":
+    def from_options(
+        cls, options: RunOptions, output_dir: str | Path | None = None, needs_pairs: bool = True
+    ) -> "TrainingText":
         """The text that a command's options name.
 
         Args:
             options: The languages, and the files or the `data` folder that holds them.
+            output_dir: As for the constructor.
+            needs_pairs: Whether to refuse options that name no parallel text.
 
         Example:
             >>> from hf_semisup.options import RunOptions
@@ -89,13 +106,13 @@ class TrainingText:
         languages = options.languages
         files = _with_data_folder(options, languages)
         paths = files.dev or []
-        if not files.train:
+        if needs_pairs and not files.train:
             raise InputError("Give the parallel text, as --train DIR/train or --data DIR.")
         named = {re.sub(r"[^\w-]", "_", Path(path).name.partition(".")[0]): path for path in paths}
         named = named if len(named) == len(paths) else {f"{number}": path for number, path in enumerate(paths, 1)}
         dev = named if len(paths) > 1 else next(iter(paths), None)
         others = files.test, files.target_monolingual, files.source_monolingual, files.synthetic
-        return cls(*languages, files.train, dev, *others, files.encoding, files.filter_text)
+        return cls(*languages, files.train, dev, *others, files.encoding, files.filter_text, output_dir)
 
     @cached_property
     def vocabularies(self) -> dict[str, Counter[str]]:
@@ -106,19 +123,22 @@ class TrainingText:
         if rows is None:
             return PairStore()
         label = str(rows) if isinstance(rows, str | Path) else f"the {name} text"
-        read = pairs_of(rows, self.languages, label, self._encoding)
-        pairs, self.counts[name] = clean_pairs(read, self._held_out_keys, self._filters)
+        read = read_pairs(rows, self.languages, self._encoding, label, self._filters)
+        pairs, self.counts[name] = clean_pairs(read, self._held_out_keys, self._filters, label)
         self.counts[name].require_kept(label)
-        refuse_swapped(pairs.sample(SAMPLE), self.languages, label)
+        if self._filters:
+            refuse_other_languages(pairs.sample(SAMPLE), self.languages, label)
         self.counts[name].details += word_lengths(sampled_sides(pairs), self.languages)
         return pairs
 
     def _read_sentences(self, given: MonolingualInput, side: str) -> MonolingualText:
-        language, other = self.languages[::-1] if side == "target" else self.languages
-        source = TextFiles(str(given), self._encoding) if isinstance(given, str | Path) else given
-        text = MonolingualText(source, f"{side}_monolingual", language, sentence_rules(self._held_out_keys))
-        refuse_other_language(text.in_order(), language, other, text.name)
-        return text
+        language, source = (
+            self.language_of[side],
+            TextFiles(str(given), self._encoding) if isinstance(given, str | Path) else given,
+        )
+        known = [pair[side == "target"] for pair in self.pairs.sample(SAMPLE)]
+        cleaning = Cleaning(self._held_out_keys, known, self.vocabularies[language], self._filters)
+        return MonolingualText(source, f"{side}_monolingual", language, cleaning, self._cache)
 
 
 def require_languages(text: TrainingText, languages: Pair) -> None:
@@ -126,11 +146,14 @@ def require_languages(text: TrainingText, languages: Pair) -> None:
         raise InputError(f"The text is {' to '.join(text.languages)}, but the models are {' to '.join(languages)}.")
 
 
-def within_oov_ratio(text: TrainingText, side: str, most: float | None) -> tuple[MonolingualText, LineCounts]:
-    """One side's monolingual text after the paper's filter, and its counts."""
-    known, sentences = text.vocabularies[text.language_of[side]], text.monolingual[side]
-    if most is not None:
-        sentences = sentences.filtered({"over the OOV ratio": lambda line: oov_ratio(line, known) > most})
+def kept_sentences(
+    text: TrainingText, side: str, max_oov_ratio: float | None, rules: Rules[str] | None = None
+) -> tuple[MonolingualText, LineCounts]:
+    """One side's monolingual text after the paper's filter and any further `rules`, and its counts."""
+    known, rules = text.vocabularies[text.language_of[side]], dict(rules or {})
+    if max_oov_ratio is not None:
+        rules["over the OOV ratio"] = lambda line: oov_ratio(line, known) > max_oov_ratio
+    sentences = text.monolingual[side].filtered(rules)
     return sentences, sentences.count(known)
 
 

@@ -5,9 +5,10 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hf_semisup.corpus.cleaning import forms_found, words
+from hf_semisup.corpus.cleaning import forms_found
+from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.corpus.monolingual import MonolingualText
-from hf_semisup.corpus.parallel import HeldOutSet
+from hf_semisup.corpus.normalising import words
 
 
 def _share(part: int, whole: int) -> float | None:
@@ -30,10 +31,10 @@ class UnseenForms:
     def of_sets(
         cls, sets: dict[str, HeldOutSet], language: str, seen: Container[str], monolingual: MonolingualText | None
     ) -> dict[str, "UnseenForms"]:
-        """For each set, with one pass over the monolingual text. A stream is not read, since it may have no end."""
+        """For each set, with one pass over the monolingual text. An endless stream is not read."""
         wanted = {name: [_unseen(text, seen) for text in one.inputs(language)] for name, one in sets.items()}
         forms = {form for sentences in wanted.values() for sentence in sentences for form in sentence}
-        found = forms_found(forms, monolingual.in_order()) if monolingual and not monolingual.is_stream else None
+        found = forms_found(forms, monolingual.in_order()) if monolingual and not monolingual.is_endless else None
         return {name: cls(seen, sentences, found) for name, sentences in wanted.items()}
 
     def coverage(self, hypotheses: Sequence[str]) -> dict[str, Any]:

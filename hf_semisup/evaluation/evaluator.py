@@ -10,7 +10,7 @@ import torch
 from accelerate.utils import gather_object
 from transformers import EvalPrediction, TrainingArguments
 
-from hf_semisup.corpus.parallel import HeldOutSet
+from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.decoding.backends import preserve_random_state
 from hf_semisup.decoding.scoring import eval_log_probs
 from hf_semisup.decoding.translation import translate
@@ -89,17 +89,27 @@ class Evaluator:
         pairs = held_out.pairs()
         scores, translations = {}, {}
         for role, direction in self.model.directions.items():
-            sources, references = held_out.inputs(direction.source_lang), held_out.references[direction.target_lang]
-            examples = examples_of(direction, role, pairs[own])
-            meter = Meter()
+            lines, examples, meter = (
+                held_out.all_inputs(direction.source_lang),
+                examples_of(direction, role, pairs[own]),
+                Meter(),
+            )
             with torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16_full_eval):
-                found = translate(direction, sources[own], args.per_device_eval_batch_size, **generation)
+                # Warnings about lines would come again at every evaluation.
+                found = translate(direction, lines[own], args.per_device_eval_batch_size, first_line=None, **generation)
                 loss = -eval_log_probs(direction, examples, self.slice_tokens).sum()
             meter.add("loss", loss, sum(len(target) for _, target in examples))
-            numbered = gather_object(list(zip(range(len(sources))[own], found, strict=True)))
-            outputs = translations[direction.name] = [text for _, text in sorted(numbered)]
-            scores[direction.name] = self.scorer(sources, outputs, references, direction.target_lang) | meter.read()
-            if self.compute_metrics is not None:
-                prediction = _prediction(direction, sources, outputs, held_out.inputs(direction.target_lang))
-                scores[direction.name] |= self.compute_metrics(prediction)
+            numbered = gather_object(list(zip(range(len(lines))[own], found, strict=True)))
+            translations[direction.name] = [text for _, text in sorted(numbered)]
+            scores[direction.name] = (
+                self._score(direction, held_out, translations[direction.name]) | meter.read() if pairs else {}
+            )
         return Evaluation(scores, translations)
+
+    def _score(self, direction: Direction, held_out: HeldOutSet, translations: list[str]) -> dict[str, Any]:
+        sources, outputs = held_out.inputs(direction.source_lang), held_out.scored(translations)
+        scores = self.scorer(sources, outputs, held_out.references[direction.target_lang], direction.target_lang)
+        if self.compute_metrics is None:
+            return scores
+        own = self.compute_metrics(_prediction(direction, sources, outputs, held_out.inputs(direction.target_lang)))
+        return scores | {f"custom_{name}" if name in (*scores, "loss") else name: value for name, value in own.items()}

@@ -35,7 +35,7 @@ class Scorer:
             inputs["references"] = [texts[0] for texts in references]
         if "sources" in layouts[0]:
             inputs["sources"] = sources
-        offered = {"tokenize": tokenizer_for(language), "force": True, "lowercase": self._lowercase}
+        offered = {"tokenize": tokenizer_for(language, references), "force": True, "lowercase": self._lowercase}
         inputs |= {key: value for key, value in offered.items() if key in inspect.signature(metric._compute).parameters}
         result = metric.compute(**inputs)
         if main := next((key for key in ("score", metric.name) if key in result), None):

@@ -14,17 +14,10 @@ from sacrebleu.metrics import CHRF
 from hf_semisup.evaluation.scores import METRIC_NAMES, References
 from hf_semisup.evaluation.tables import Table
 from hf_semisup.files import write_text
+from hf_semisup.objective.round_trips import REJECTIONS
 
 _CHANGES_EACH_WAY = 3
-_DIAGNOSTICS = (
-    "effective_latents",
-    "length_ratio",
-    "copy_rate",
-    "wrong_language_rate",
-    "empty_rate",
-    "cut_off_rate",
-    "no_latent_rate",
-)
+_DIAGNOSTICS = ("effective_latents", "length_ratio", *(f"{kind}_rate" for kind in (*REJECTIONS, "no_latent")))
 
 
 def _panels(languages: Sequence[str]) -> dict[str, dict[str, str]]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hf_semisup.decoding.n_best import Scored
+from hf_semisup.decoding.translation import Scored, best_texts
 from hf_semisup.evaluation.scores import References, corpus_score, metrics_for
 from hf_semisup.models.language_model import LanguageModel
 
@@ -22,16 +22,12 @@ def reranked(lists: Lists, weight: float) -> Lists:
     """Each score gains `weight` times log P(text) per token of the translation."""
 
     def weighed(one: Scored) -> Scored:
-        return replace(one, score=one.score + weight * (one.language_model_log_prob or 0.0) / one.tokens)
+        return replace(one, score=one.score + weight * (one.language_model_log_prob or 0.0) / max(one.tokens, 1))
 
     return [sorted(map(weighed, row), key=lambda one: -one.score) for row in lists]
 
 
-def best_texts(lists: Lists) -> list[str]:
-    return [row[0].text if row else "" for row in lists]
-
-
 def choose_weight(lists: Lists, references: References, language: str, lowercase: bool = False) -> float:
     """The weight that gives these lists their highest BLEU. Of equals, the smallest."""
-    bleu = metrics_for(language, lowercase)["bleu"]
+    bleu = metrics_for(language, references, lowercase)["bleu"]
     return max(WEIGHTS, key=lambda weight: corpus_score(bleu, best_texts(reranked(lists, weight)), references).score)

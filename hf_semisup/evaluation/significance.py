@@ -50,7 +50,7 @@ def bootstrap_scores(
     for hypotheses in systems.values():
         sets = reference_sets(hypotheses, references)
     found: dict[str, dict[str, BootstrapScore]] = {name: {} for name in systems}
-    for key, metric in metrics_for(language, lowercase).items():
+    for key, metric in metrics_for(language, references, lowercase).items():
         parts = []
         for start in range(0, len(references), _SENTENCES_AT_ONCE):  # the references' n-grams take much memory
             rows = slice(start, start + _SENTENCES_AT_ONCE)

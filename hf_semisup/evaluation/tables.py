@@ -28,10 +28,15 @@ class Table:
     @classmethod
     def of_counts(cls, corpora: dict[str, dict[str, Any]]) -> "Table":
         rows = [
-            [name, f"{one['kept']:,}", ", ".join(f"{count:,} {reason}" for reason, count in one["dropped"].items())]
+            [
+                name,
+                f"{one['kept']:,}",
+                ", ".join(f"{count:,} {reason}" for reason, count in one["dropped"].items()),
+                "; ".join(f"{reason}: {some[0]}" for reason, some in one["examples"].items()),
+            ]
             for name, one in corpora.items()
         ]
-        return cls("Training text", ["Corpus", "Kept", "Dropped"], rows)
+        return cls("Training text", ["Corpus", "Kept", "Dropped", "For example"], rows)
 
     def print(self) -> None:
         # `Text` keeps brackets in a name from being read as markup.
@@ -63,7 +68,7 @@ def summary(results: dict[str, Any]) -> list[str]:
             lines[-1] += f", {scores['bleu'] - then:+.1f} over the starting model's {then:.1f}"
     if results["after"]["step"] == 0:
         lines.append("No checkpoint beat the starting models on the dev set, so they were kept.")
-    elif results["train"]["monolingual_sentences"]:
+    elif results["train"]["used_monolingual_sentences"]:
         lines.append("`hf-semisup compare` measures how much of that the monolingual text added.")
     return [*lines, *filter(None, [results["note"]])]
 
@@ -81,6 +86,8 @@ def _run_table(results: dict[str, Any]) -> Table:
     notes = [f"{train['steps']:,} steps took {train['seconds'] / 60:.1f} minutes. Step {after['step']:,} was kept."]
     if skipped := train["skipped_as_too_long"]:
         notes.append(f"{skipped:,} times, a monolingual line was skipped for having too many tokens.")
+    if train["monolingual_sentences"] and not train["used_monolingual_sentences"]:
+        notes.append("No monolingual sentence had a usable latent, so the models learnt nothing from that text.")
     if train["stopped"]:
         notes.append(f"The run stopped early: {train['stopped']}.")
     if rows and before.get("step"):

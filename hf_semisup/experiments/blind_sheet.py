@@ -5,18 +5,16 @@ import json
 import math
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from io import BytesIO
 from itertools import islice
 from pathlib import Path
 
-from openpyxl import Workbook, load_workbook
+from openpyxl import Workbook
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from openpyxl.styles import Alignment, Font
 from openpyxl.worksheet.datavalidation import DataValidation
 
-from hf_semisup.corpus.lines import open_bytes
 from hf_semisup.corpus.spreadsheet import named_cells
 from hf_semisup.errors import InputError
 from hf_semisup.files import read_json, write_json
@@ -75,21 +73,6 @@ def _columns(cells: Sequence[str]) -> tuple[int, ...] | None:
     return tuple(map(names.index, _READ)) if set(_READ) <= set(names) else None
 
 
-def _workbook_cells(path: Path) -> Iterator[list[str]]:
-    with open_bytes(path) as stream:
-        sheets = load_workbook(BytesIO(stream.read()), read_only=True).worksheets
-    for sheet in sheets:
-        sheet.reset_dimensions()  # the size that a file states may be wrong
-        written = filter(any, sheet.iter_rows(max_col=64, values_only=True))
-        table = list(islice(written, _MAX_ROWS + 1))
-        rows = (["" if value is None else str(value).strip() for value in row] for row in table)
-        if columns := next(filter(None, map(_columns, rows)), None):
-            if len(table) > _MAX_ROWS:
-                raise InputError(f"{path} has over {_MAX_ROWS:,} filled rows. Tally one sheet at a time.")
-            return ([row[column] for column in columns] for row in rows)
-    raise InputError(f"No row of {path} names the columns {' and '.join(_READ)}. Put the sheet's header back.")
-
-
 def sign_test(wins: int, losses: int) -> float:
     """The exact two-sided p of so uneven a split between equally good systems."""
     total = wins + losses
@@ -119,7 +102,9 @@ def tally(path: Path, folder: Path, encoding: str = "utf-8") -> Judgements:
     if path.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise InputError(f"{path} is in a format that cannot be read. Save it as XLSX or CSV.")
     key = read_json(folder / KEY_NAME)
-    cells = _workbook_cells(path) if path.suffix.lower() == ".xlsx" else named_cells(path, encoding, _columns, _READ)
+    cells = list(islice(named_cells(path, encoding, _columns, _READ), _MAX_ROWS))
+    if len(cells) == _MAX_ROWS:  # the header is a row too
+        raise InputError(f"{path} has over {_MAX_ROWS:,} filled rows. Tally one sheet at a time.")
     verdicts: dict[str, str] = {}
     for row_id, verdict in ((row_id.casefold(), verdict.casefold()) for row_id, verdict in cells):
         if not verdict and row_id not in key:  # an empty row, or a remark

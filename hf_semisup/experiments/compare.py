@@ -21,7 +21,7 @@ from hf_semisup.errors import InputError
 from hf_semisup.experiments.comparison_results import COMPARISON_NAME, Extras, write_comparison
 from hf_semisup.experiments.reranked import NEW
 from hf_semisup.experiments.run import trainer_for
-from hf_semisup.files import make_folder, read_json, write_json
+from hf_semisup.files import LOCK_NAME, make_folder, owning, read_json, write_json
 from hf_semisup.hardware import usable_cores
 from hf_semisup.methods import BACK_TRANSLATION, METHODS, SUPERVISED, Method
 from hf_semisup.models.language_model import LanguageModel
@@ -40,6 +40,7 @@ _INHERITED = (
     "sampled_softmax",
     "word_dropout",
     "subword_dropout",
+    "augmented_share",
     "train_sampling_strategy",
 )
 _RESTART_RATE_SHARE = 0.4
@@ -94,9 +95,8 @@ def _train_variant(
 
 def _record_settings(folder: Path, settings: dict[str, Any]) -> None:
     """Runs in one folder can be compared only if they shared their text, start and budget."""
-    make_folder(folder, "output_dir")
     has_settings = (folder / _SETTINGS_NAME).exists()
-    if not has_settings and any(folder.iterdir()):
+    if not has_settings and any(path.name != LOCK_NAME for path in folder.iterdir()):
         raise InputError(f"{folder} holds other files than a comparison's. Choose another output_dir.")
     stored = asdict(RunOptions()) | read_json(folder / _SETTINGS_NAME)["settings"] if has_settings else settings
     for name in sorted({*stored, *settings}):
@@ -166,47 +166,51 @@ def compare(
     for one in checked:  # refuses a back-off that cannot work, before any run
         simplifiers(one.backoff, [text.language_of[side] for side in text.monolingual if side in one.weighted_terms])
 
-    state, inherited = PartialState(), {}
-    with state.main_process_first():
-        start = {"warm_start": warm_start and str(warm_start), "warm_steps": warm_steps}
-        _record_settings(
-            folder, asdict(options) | {name: value for name, value in settings.items() if name != "hub_token"} | start
-        )
-    if not (options.forward_model or options.reverse_model):
-        if warm_start is None:
-            warm_start = folder / "warm-start"
-            first = {
-                name: value
-                for name, value in Variant(SUPERVISED, {}).settings(settings).items()
-                if name not in LENGTH_OPTIONS
-            }
-            if len(backoffs := {one.backoff for one in checked} - {"none"}) == 1:
-                first["backoff"] = backoffs.pop()  # so that runs with and without it freeze the same translator
-            _train_variant(options, first | {"max_steps": warm_steps or -1}, warm_start, text)
-        inherited = _continuing(warm_start, folder / SUPERVISED, any(one.batch_tokens for one in checked))
-        no_size = dict.fromkeys(NEW_MODEL_OPTIONS)
-        models = {f"{role}_model": str(warm_start / role) for role in ("forward", "reverse")}
-        options = replace(options, **no_size, **models)  # type: ignore[arg-type]
+    state = PartialState()
+    make_folder(folder, "output_dir")
+    with owning(folder) if state.is_main_process else nullcontext():
+        inherited = {}
+        with state.main_process_first():
+            start = {"warm_start": warm_start and str(warm_start), "warm_steps": warm_steps}
+            _record_settings(
+                folder,
+                asdict(options) | {name: value for name, value in settings.items() if name != "hub_token"} | start,
+            )
+        if not (options.forward_model or options.reverse_model):
+            if warm_start is None:
+                warm_start = folder / "warm-start"
+                first = {
+                    name: value
+                    for name, value in Variant(SUPERVISED, {}).settings(settings).items()
+                    if name not in LENGTH_OPTIONS
+                }
+                if len(backoffs := {one.backoff for one in checked} - {"none"}) == 1:
+                    first["backoff"] = backoffs.pop()  # so that runs with and without it freeze the same translator
+                _train_variant(options, first | {"max_steps": warm_steps or -1}, warm_start, text)
+            inherited = _continuing(warm_start, folder / SUPERVISED, any(one.batch_tokens for one in checked))
+            no_size = dict.fromkeys(NEW_MODEL_OPTIONS)
+            models = {f"{role}_model": str(warm_start / role) for role in ("forward", "reverse")}
+            options = replace(options, **no_size, **models)  # type: ignore[arg-type]
 
-    runs = [(options, variant.settings(settings, inherited), folder / variant.folder_name) for variant in variants]
-    if jobs == 1:
-        for variant, run in zip(variants, runs, strict=True):
-            state.print(f"\n{variant.name}", file=sys.stderr)
-            _train_variant(*run, text)
-    else:
-        os.environ["TOKENIZERS_PARALLELISM"] = "false"  # each job keeps to its own cores
-        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-            running: set[Future[None]] = set()
+        runs = [(options, variant.settings(settings, inherited), folder / variant.folder_name) for variant in variants]
+        if jobs == 1:
             for variant, run in zip(variants, runs, strict=True):
-                print(f"{variant.name}: see {folder / variant.folder_name / 'log.txt'}", file=sys.stderr)
-                running.add(pool.submit(_train_variant, *run, None, max(usable_cores() // jobs, 1)))
-                # Handed out one at a time, or the pool would start the next run after an error or Ctrl-C.
-                while len(running) >= (1 if variant is variants[-1] else jobs):
-                    done, running = wait(running, return_when=FIRST_COMPLETED)
-                    for future in done:
-                        future.result()
-    if state.is_main_process:
-        folders = {variant.name: folder / variant.folder_name for variant in variants}
-        for table in write_comparison(folder, folders, text, extras, language_model, options.trust_remote_code):
-            table.print()
-        print(f"\n{COMPARISON_NAME} and report.html are in {folder}.", file=sys.stderr)
+                state.print(f"\n{variant.name}", file=sys.stderr)
+                _train_variant(*run, text)
+        else:
+            os.environ["TOKENIZERS_PARALLELISM"] = "false"  # each job keeps to its own cores
+            with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+                running: set[Future[None]] = set()
+                for variant, run in zip(variants, runs, strict=True):
+                    print(f"{variant.name}: see {folder / variant.folder_name / 'log.txt'}", file=sys.stderr)
+                    running.add(pool.submit(_train_variant, *run, None, max(usable_cores() // jobs, 1)))
+                    # Handed out one at a time, or the pool would start the next run after an error or Ctrl-C.
+                    while len(running) >= (1 if variant is variants[-1] else jobs):
+                        done, running = wait(running, return_when=FIRST_COMPLETED)
+                        for future in done:
+                            future.result()
+        if state.is_main_process:
+            folders = {variant.name: folder / variant.folder_name for variant in variants}
+            for table in write_comparison(folder, folders, text, extras, language_model, options.trust_remote_code):
+                table.print()
+            print(f"\n{COMPARISON_NAME} and report.html are in {folder}.", file=sys.stderr)

@@ -101,7 +101,9 @@ def write_comparison(
         direction, notes = f"{source}-{target}", []
         outputs = {
             set_name: {
-                name: list(read_lines(run / TRANSLATIONS_NAME / f"{set_name}.{direction}.txt"))
+                name: text.held_out[set_name].scored(
+                    list(read_lines(run / TRANSLATIONS_NAME / f"{set_name}.{direction}.txt"))
+                )
                 for name, run in runs.items()
             }
             for set_name in text.held_out

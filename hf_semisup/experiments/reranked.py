@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hf_semisup.callbacks.checkpoints import TRANSLATIONS_NAME
 from hf_semisup.corpus.training_text import TrainingText
-from hf_semisup.decoding.n_best import n_best
+from hf_semisup.decoding.translation import best_texts, translation_lists
 from hf_semisup.evaluation import reranking
 from hf_semisup.experiments.language_model import train_language_model
 from hf_semisup.files import write_lines
@@ -23,11 +23,8 @@ def new_language_model(folder: Path, text: TrainingText) -> LanguageModel:
 
 
 def _lists(direction: Direction, sources: list[str], model: LanguageModel) -> reranking.Lists:
-    """A line that is too long for the model gets an empty list."""
-    encoded = zip(sources, direction.encode_sources(sources), strict=True)
-    texts = [text if len(tokens) <= direction.max_tokens else "" for text, tokens in encoded]
     beams = max(direction.model.generation_config.num_beams, reranking.BEAMS)
-    return reranking.with_language_model(n_best(direction, texts, None, num_beams=beams), model)
+    return reranking.with_language_model(translation_lists(direction, sources, num_beams=beams), model)
 
 
 def add_reranked_systems(
@@ -44,11 +41,13 @@ def add_reranked_systems(
     for name, run in runs.items():
         direction = Direction.load(run / "forward", trust_remote_code=trust_remote_code)
         direction.model.to(best_device())
-        lists = {key: _lists(direction, held_out.inputs(source), model) for key, held_out in text.held_out.items()}
-        weight = reranking.choose_weight(lists[dev], text.held_out[dev].references[target], target, lowercase)
+        lists = {key: _lists(direction, held_out.all_inputs(source), model) for key, held_out in text.held_out.items()}
+        weight = reranking.choose_weight(
+            text.held_out[dev].scored(lists[dev]), text.held_out[dev].references[target], target, lowercase
+        )
         weights[name + WITH_LM] = weight
         for key, rows in lists.items():
-            best = zip(reranking.reranked(rows, weight), outputs[key][name], strict=True)
-            found = outputs[key][name + WITH_LM] = [row[0].text if row else own for row, own in best]
+            found = best_texts(reranking.reranked(rows, weight))
+            outputs[key][name + WITH_LM] = text.held_out[key].scored(found)
             write_lines(run / TRANSLATIONS_NAME / f"{key}.{direction.name}.lm.txt", found)
     return weights

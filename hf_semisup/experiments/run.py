@@ -5,9 +5,12 @@ import sys
 from pathlib import Path
 
 from hf_semisup.callbacks.checkpoints import find_checkpoint
+from hf_semisup.callbacks.guards import NO_LATENTS
 from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.corpus.training_text import TrainingText
-from hf_semisup.errors import InputError
+from hf_semisup.errors import InputError, TrainingError
+from hf_semisup.hub import local
+from hf_semisup.models.lora import fingerprint
 from hf_semisup.options import RunOptions
 from hf_semisup.pair import TranslationPair
 from hf_semisup.trainer import SemiSupervisedTrainer
@@ -22,21 +25,38 @@ def existing_pair(options: RunOptions, args: SemiSupervisedConfig) -> Translatio
         raise InputError(f"--{next(iter(size))} shapes new models, and cannot change those that you gave.")
     if not options.forward_model and (options.forward_prefix or options.reverse_prefix):
         raise InputError("A prefix is for models that were trained with one. Give --forward_model and --reverse_model.")
-    if checkpoint and (checkpoint / "forward").exists():  # with LoRA it holds only the adapters
-        return TranslationPair.from_pretrained(checkpoint, options.trust_remote_code)
-    if not (options.forward_model and options.reverse_model):
-        return None
-    prefixes = options.forward_prefix, options.reverse_prefix
-    return TranslationPair.from_models(
-        options.forward_model, options.reverse_model, *options.languages, *prefixes, options.trust_remote_code
-    )
+    pair, prefixes = None, (options.forward_prefix, options.reverse_prefix)
+    if options.forward_model and options.reverse_model:
+        names = (local.find(args.hub_dir, name) for name in (options.forward_model, options.reverse_model))
+        pair = TranslationPair.from_models(
+            next(names), next(names), *options.languages, *prefixes, options.trust_remote_code
+        )
+        for direction in pair.directions.values():
+            direction.saved_settings["start"] = fingerprint(direction.model)
+    if not (checkpoint and (checkpoint / "forward").exists()):  # with LoRA it holds only the adapters
+        return pair
+    resumed = TranslationPair.from_pretrained(checkpoint, options.trust_remote_code)
+    for role, direction in resumed.directions.items():
+        saved = direction.saved_settings
+        given = pair.directions[role].saved_settings if pair else options.new_model_options
+        if pair and fingerprint(direction.model) == given["start"]:  # the checkpoint's own models were named
+            continue
+        for name in (
+            name for name in (*options.new_model_options, "start", "prefix") if name in given and name in saved
+        ):
+            if saved[name] != given[name]:
+                option = {"start": f"{role}_model", "prefix": f"{role}_prefix"}.get(name, name)
+                raise InputError(
+                    f"{checkpoint} was made with another --{option}. Resume with the same, or leave it out."
+                )
+    return resumed
 
 
 def trainer_for(
     options: RunOptions, args: SemiSupervisedConfig, text: TrainingText | None = None
 ) -> SemiSupervisedTrainer:
     pair = existing_pair(options, args)  # first, so that a used folder or a wrong name is refused at once
-    text = text or TrainingText.from_options(options)
+    text = text or TrainingText.from_options(options, args.output_dir)
     pair = pair or TranslationPair.from_scratch(text, *text.languages, seed=args.seed, **options.new_model_options)
     return SemiSupervisedTrainer(model=pair, args=args, train_dataset=text)
 
@@ -46,6 +66,8 @@ def publish_and_report(trainer: SemiSupervisedTrainer) -> None:
     args = trainer.args
     if args.dry_run:
         return
+    if NO_LATENTS in (stopped := trainer.results["train"]["stopped"] or ""):
+        raise TrainingError(f"The run stopped early: {stopped}. Its models and report are in {args.output_dir}.")
     published = (trainer.published or trainer.push_to_hub()) if args.hub_dir else {}
     lines = [f"\nThe models, results.json and report.html are in {args.output_dir}."]
     lines += [f"Published {name} to {args.hub_dir}, at revision {commit[:12]}." for name, commit in published.items()]

@@ -13,6 +13,9 @@ from huggingface_hub.errors import HFValidationError, LocalEntryNotFoundError
 from hf_semisup.errors import InputError
 from hf_semisup.files import write_text
 
+TAG = re.compile(r"v\d+")
+_REF_FOLDERS = ("refs", "published")  # stock tools read the first, and overwrite it when they are online
+
 
 def _repository(hub: Path, name: str) -> Path:
     return hub / f"models--{name.replace('/', '--')}"
@@ -46,8 +49,19 @@ def _add_snapshot(repository: Path, commit: str, folder: Path, digests: dict[str
 
 
 def _point(repository: Path, ref: str, commit: str) -> None:
-    write_text(repository / ".ref", commit)
-    (repository / ".ref").replace(repository / "refs" / ref)
+    for name in _REF_FOLDERS:
+        write_text(repository / ".ref", commit)
+        (repository / ".ref").replace(repository / name / ref)
+
+
+def _published(repository: Path) -> dict[str, str]:
+    """Our own refs. A hub that has only the stock ones is trusted where they point to a tagged commit."""
+    stock, own = (
+        {ref.name: ref.read_text() for ref in (repository / name).glob("*") if ref.is_file()} for name in _REF_FOLDERS
+    )
+    tags = {name: commit for name, commit in stock.items() if TAG.fullmatch(name)}
+    last = {"main": tags[max(tags, key=lambda name: int(name[1:]))]} if tags and "main" in stock else {}
+    return last | {name: commit for name, commit in stock.items() if commit in tags.values()} | own
 
 
 def publish(hub: Path, folders: dict[str, Path], branch: str = "main") -> str:
@@ -62,12 +76,12 @@ def publish(hub: Path, folders: dict[str, Path], branch: str = "main") -> str:
     with FileLock(hub / ".locks" / f"{repositories[0].name}.lock"):
         for name, folder in folders.items():
             _add_snapshot(_repository(hub, name), commit, folder, digests[name])
-        refs = repositories[0] / "refs"
-        refs.mkdir(exist_ok=True)
-        for repository in repositories[1:]:
-            if not (repository / "refs").exists():
-                (repository / "refs").symlink_to(f"../{repositories[0].name}/refs", target_is_directory=True)
-        tags = {int(ref.name[1:]): ref.read_text() for ref in refs.iterdir() if re.fullmatch(r"v\d+", ref.name)}
+        for name in _REF_FOLDERS:
+            (repositories[0] / name).mkdir(exist_ok=True)
+            for repository in repositories[1:]:
+                if not (repository / name).exists():
+                    (repository / name).symlink_to(f"../{repositories[0].name}/{name}", target_is_directory=True)
+        tags = {int(name[1:]): one for name, one in _published(repositories[0]).items() if TAG.fullmatch(name)}
         new_refs = [branch] if commit in tags.values() else [f"v{max(tags, default=0) + 1}", branch]
         for ref in new_refs:
             for repository in repositories:  # a copied hub may have lost the link
@@ -78,8 +92,16 @@ def publish(hub: Path, folders: dict[str, Path], branch: str = "main") -> str:
 def resolve(hub: Path, name: str, revision: str | None = None) -> Path:
     """The folder of a published model. It never asks the network, where the same name may mean another model."""
     try:
-        return Path(snapshot_download(name, revision=revision, cache_dir=hub, local_files_only=True))
+        commit = _published(_repository(hub, name)).get(revision or "main", revision)
+        return Path(snapshot_download(name, revision=commit, cache_dir=hub, local_files_only=True))
     except (LocalEntryNotFoundError, HFValidationError) as error:
         known = sorted(path.name.removeprefix("models--").replace("--", "/") for path in hub.glob("models--*"))
         wanted = f"{name} at revision {revision}" if revision else name
         raise InputError(f"The hub {hub} has no {wanted}. It holds: {', '.join(known) or 'nothing'}.") from error
+
+
+def find(hub: str | None, name: str) -> str | Path:
+    """The local hub's model of this name if it has one, and else the name."""
+    return (
+        resolve(Path(hub), name) if hub and not Path(name).is_dir() and _repository(Path(hub), name).exists() else name
+    )

@@ -40,6 +40,10 @@ def _names(languages: tuple[str, str], stem: str) -> dict[str, str]:
 def _local_branch(revision: str | None) -> str:
     if revision and not re.fullmatch(r"\w[\w.-]*", revision):
         raise InputError(f"The revision {revision!r} must be letters, digits, dots, hyphens and underscores.")
+    if revision and (local.TAG.fullmatch(revision) or re.fullmatch("[0-9a-f]{40}", revision)):
+        raise InputError(
+            f"The revision {revision} names a tag or a commit, and those never move. Give a branch, or none."
+        )
     return revision or "main"
 
 
@@ -50,7 +54,7 @@ def check_destination(languages: tuple[str, str], destination: Destination) -> N
         _local_branch(destination.revision)
         make_folder(Path(destination.hub_dir), "hub_dir")
     elif PartialState().is_main_process:
-        remote.create(list(names.values()), destination.token, destination.private)
+        remote.create(list(names.values()), destination.token, destination.private, destination.revision)
 
 
 def write_cards(model: TranslationPair, results: dict[str, Any], folder: Path, metadata: dict[str, Any]) -> None:

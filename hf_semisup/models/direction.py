@@ -20,6 +20,7 @@ from transformers import (
 )
 
 from hf_semisup.corpus.lines import tidy
+from hf_semisup.corpus.normalising import normalise
 from hf_semisup.errors import InputError
 from hf_semisup.languages import LANGUAGE_NAMES, base_language
 from hf_semisup.models.lora import merged
@@ -55,7 +56,7 @@ def _language_code(codes: list[str], language: str) -> str:
     raise InputError(f"The tokenizer has no language {language!r}. Its nearest codes are: {', '.join(nearest)}.")
 
 
-def settings_in(model: PreTrainedModel) -> dict[str, str]:
+def settings_in(model: PreTrainedModel) -> dict[str, Any]:
     """What we keep in the model's config."""
     return getattr(model.config, _SETTINGS_KEY, {})
 
@@ -155,7 +156,7 @@ class Direction:
         self.tokenizer.save_pretrained(folder)
 
     @property
-    def saved_settings(self) -> dict[str, str]:
+    def saved_settings(self) -> dict[str, Any]:
         return settings_in(self.model)
 
     def mirrored(self, prefix: str | None) -> "Direction | None":
@@ -215,7 +216,7 @@ class Direction:
             texts = self.tokenizer.backend_tokenizer.decode_batch(outputs, skip_special_tokens=True)
         else:
             texts = self.tokenizer.batch_decode(outputs, skip_special_tokens=True)
-        return [tidy(text) for text in texts]
+        return [normalise(tidy(text)) for text in texts]
 
     def _encode(self, texts: list[str], side: str, specials: _SpecialTokens) -> list[Tokens]:
         if not texts:

@@ -47,10 +47,12 @@ def merged(model: PreTrainedModel) -> PreTrainedModel:
     return plain
 
 
-def base_fingerprint(model: nn.Module) -> str:
-    """Adapters fit only the frozen weights that they were trained on."""
+def fingerprint(model: nn.Module, frozen_only: bool = False) -> str:
+    """Of the weights. Adapters fit only the frozen ones that they were trained on."""
     starts = (
-        weight.detach().flatten()[:256].float().cpu() for weight in model.parameters() if not weight.requires_grad
+        weight.detach().flatten()[:256].float().cpu()
+        for weight in model.parameters()
+        if not (frozen_only and weight.requires_grad)
     )
     return hashlib.sha256(b"".join(start.numpy().tobytes() for start in starts)).hexdigest()[:12]
 

@@ -22,11 +22,12 @@ class TokenStatistics:
         def encode(some: list[str]) -> list[list[int]]:
             return tokenizer(**{side: some}, add_special_tokens=False, verbose=False)["input_ids"]
 
-        unknown, rows = tokenizer.unk_token_id, encode(texts)
-        characters = [character for character, _ in Counter(chain(*texts)).most_common(1_000)]
+        unknown, rows, counts = tokenizer.unk_token_id, encode(texts), Counter(chain(*texts))
+        characters = [character for character, _ in counts.most_common()]
         lost = [character for character, own in zip(characters, encode(characters), strict=True) if unknown in own]
-        lengths = list(map(len, rows))
-        return cls(lengths, sum(row.count(unknown) for row in rows) / max(sum(lengths), 1), " ".join(lost[:10]))
+        # By characters, since one unknown token may stand for a whole sentence.
+        share = sum(map(counts.__getitem__, lost)) / max(counts.total(), 1)
+        return cls(list(map(len, rows)), share, " ".join(lost[:10]))
 
     def __str__(self) -> str:
         return f"tokens: {spread(self.lengths)}; {self.unknown_share:.2%} unknown" + (

@@ -50,11 +50,11 @@ class StepBatches:
         self._corpora, self._settings, self._steps_done = corpora, settings, steps_done
         self._shares = world_size * settings.gradient_accumulation_steps
         self._own_shares = [slice(share, None, self._shares) for share in range(rank, self._shares, world_size)]
-        self.size = self._step_size(None)
+        self.size, self.stream_size = self._step_size(None), self._step_size(settings.monolingual_batch_size)
         self._epoch_steps = len(self._epoch_batches(0))
 
         def stream(name: str, one_pass: Any, measure: Any) -> EndlessBatches[Any]:
-            size, position = self._step_size(settings.monolingual_batch_size), Position(**positions.get(name, {}))
+            size, position = self.stream_size, Position(**positions.get(name, {}))
             seed = f"{settings.data_seed}/{name}"
             order = "random" if settings.train_sampling_strategy == "random" else "group_by_length"
             return EndlessBatches(

@@ -2,29 +2,30 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 
+from hf_semisup.corpus.augmentation import Augmentation
 from hf_semisup.corpus.backoff import Backoff, Simplifier, simplifiers
 from hf_semisup.corpus.batching import chunks_within
 from hf_semisup.corpus.cleaning import LineCounts
 from hf_semisup.corpus.monolingual import MonolingualText
 from hf_semisup.corpus.pair_store import Pair, PairStore
-from hf_semisup.corpus.scripts import LanguageCheck
 from hf_semisup.corpus.statistics import sampled_sides
-from hf_semisup.corpus.training_text import TrainingText, require_languages, within_oov_ratio
-from hf_semisup.errors import InputError
+from hf_semisup.corpus.training_text import TrainingText, kept_sentences, require_languages
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.token_statistics import TokenStatistics
 from hf_semisup.models.tokens import Example
+from hf_semisup.objective.latent_guard import LatentGuard
 from hf_semisup.pair import TranslationPair
 
 # For each side's text: the role of the model that translates it, and of the model that rebuilds it.
 ROUTES = {"target": ("reverse", "forward"), "source": ("forward", "reverse")}
 
-_SAMPLE = 500
+_SAMPLE = 1_000
+_MOST_ADDED_TOKENS = 16  # a prefix and special tokens
 _MEASURED_AT_ONCE = 10_000
-_MAX_UNKNOWN_SHARE = 0.1
 
 
 def sentence_lengths(reader: Direction, writer: Direction, sentences: list[str]) -> list[int]:
@@ -37,16 +38,6 @@ def pair_lengths(model: TranslationPair, pairs: list[Pair]) -> list[int]:
     forward, reverse = model.directions.values()
     sources, targets = map(list, zip(*pairs, strict=True))
     return list(map(max, sentence_lengths(forward, reverse, sources), sentence_lengths(reverse, forward, targets)))
-
-
-def _target_tokens(direction: Direction, targets: list[str]) -> str:
-    found = TokenStatistics.of(direction.tokenizer, targets, "text_target")
-    if found.unknown_share > _MAX_UNKNOWN_SHARE:
-        raise InputError(
-            f"The {direction.name} model cannot write this {direction.target_lang} text: {found.unknown_share:.0%} of "
-            f"its tokens are unknown, and characters such as {found.lost} are lost. Use a model made for the language."
-        )
-    return f"{direction.target_lang} {found}"
 
 
 def examples_of(
@@ -78,7 +69,9 @@ class Corpora:
         self.synthetic, _ = self._fitting(text.synthetic if "synthetic" in terms else PairStore(), "synthetic")
         self.monolingual: dict[str, MonolingualText] = {}
         for side in filter(terms.__contains__, text.monolingual):
-            self.monolingual[side], counts = within_oov_ratio(text, side, max_oov_ratio)
+            self.monolingual[side], counts = kept_sentences(
+                text, side, max_oov_ratio, {"too long": partial(self._is_too_long, side)}
+            )
             counts.require_kept(f"{side}_monolingual")
             self.counts[f"{side}_monolingual"] = counts
         self.has_joint_steps = bool(self.monolingual or self.synthetic)
@@ -90,21 +83,35 @@ class Corpora:
             for language, simplifier in simplifiers(backoff, languages).items()
         }
 
-    def language_check(self, language: str) -> LanguageCheck:
+    def _is_too_long(self, side: str, sentence: str) -> bool:
+        if len(sentence.encode()) + _MOST_ADDED_TOKENS <= self.max_tokens:  # a token has at least one byte
+            return False
+        translator, reconstructor = (self.model.directions[role] for role in ROUTES[side])
+        return sentence_lengths(translator, reconstructor, [sentence])[0] > self.max_tokens
+
+    @cached_property
+    def augmentation(self) -> Augmentation:
+        return Augmentation.of(self.pairs)
+
+    def latent_guard(self, language: str) -> LatentGuard:
+        """For latents in this language."""
         index, vocabularies = self.model.languages.index(language), self.text.vocabularies
-        sample, other = [pair[index] for pair in self.pairs.sample(_SAMPLE)], self.model.languages[1 - index]
-        return LanguageCheck.of(language, sample, vocabularies[language], vocabularies[other])
+        sample = [(pair[1 - index], pair[index]) for pair in self.pairs.sample(_SAMPLE)]
+        return LatentGuard.of(sample, vocabularies[language], vocabularies[self.model.languages[1 - index]])
 
     def _fitting(self, pairs: PairStore, name: str) -> tuple[PairStore, np.ndarray]:
         """The pairs that are not too long for the models, and their lengths."""
         if not pairs:
             return pairs, np.zeros(0, np.int16)
         writers = self.model.directions["reverse"], self.model.directions["forward"]
-        details = list(map(_target_tokens, writers, sampled_sides(pairs)))
+        details = [
+            f"{writer.target_lang} {TokenStatistics.of(writer.tokenizer, side, 'text_target')}"
+            for writer, side in zip(writers, sampled_sides(pairs), strict=True)
+        ]
         parts = chunks_within(pairs, lambda _: 1, _MEASURED_AT_ONCE)
         lengths = np.concatenate([np.array(pair_lengths(self.model, part), np.int16) for part in parts])
         fits, read = lengths <= self.max_tokens, self.text.counts[name]
         dropped = read.dropped + Counter({"too long": int((~fits).sum())})
-        self.counts[name] = LineCounts(int(fits.sum()), dropped, read.details + details)
+        self.counts[name] = LineCounts(int(fits.sum()), dropped, read.details + details, read.examples)
         self.counts[name].require_kept(f"the {name} text")
         return pairs.select(fits), lengths[fits]

@@ -16,10 +16,11 @@ class Meter:
         sums = self._sums[name]
         sums[0], sums[1] = sums[0] + amount, sums[1] + out_of
 
-    def read(self) -> dict[str, float]:
+    def read(self, clears: bool = True) -> dict[str, float]:
         """The ratios over all ranks since the last reading. Every rank must call it."""
         own = [(name, float(amount), float(out_of)) for name, (amount, out_of) in self._sums.items()]
-        self._sums.clear()
+        if clears:
+            self._sums.clear()
         totals = Meter()
         for entry in gather_object(own):
             totals.add(*entry)

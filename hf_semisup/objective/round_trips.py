@@ -7,14 +7,13 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from hf_semisup.corpus.cleaning import words
-from hf_semisup.corpus.scripts import LanguageCheck
 from hf_semisup.decoding.latents import LatentSource
 from hf_semisup.decoding.scoring import completed_log_probs, eval_log_probs
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.models.tokens import Example, token_count
+from hf_semisup.objective.latent_guard import FAULTS, LatentGuard
 
-_COPY_OVERLAP = 0.5
+REJECTIONS = (*FAULTS, "empty", "cut_off")
 
 
 @dataclass(frozen=True)
@@ -39,11 +38,6 @@ def tagged(tag: str, text: str) -> str:
     return f"{tag} {text}" if tag else text
 
 
-def is_copy(latent_words: set[str], sentence_words: set[str]) -> bool:
-    """Whether the two share more than half of all their words. Names and numbers alone seldom come to that."""
-    return len(latent_words & sentence_words) > _COPY_OVERLAP * len(latent_words | sentence_words)
-
-
 def as_grid(trips: list[RoundTrip], values: Tensor) -> Tensor:
     """A value for each latent to [sentences, most latents], with -inf where a sentence has fewer."""
     counts = torch.tensor([len(trip.latents) for trip in trips])
@@ -59,7 +53,7 @@ class Route:
     reconstructor: Direction
     source: LatentSource
     k: int
-    language: LanguageCheck
+    guard: LatentGuard
     copy_guard: bool
     tag: str
 
@@ -73,7 +67,6 @@ class Route:
         counts = Counter(found=len(texts))
         trips = []
         for sentence, source, target, candidates in zip(sentences, sources, targets, found, strict=True):
-            sentence_words = set(words(sentence))
             latents: dict[str, Latent] = {}
             for candidate, (written, read) in zip(candidates, islice(encoded, len(candidates)), strict=True):
                 if (
@@ -85,11 +78,8 @@ class Route:
                 elif not candidate.text:
                     counts["empty"] += 1
                 elif candidate.text not in latents:
-                    latent_words = set(words(candidate.text))
-                    copied = is_copy(latent_words, sentence_words)
-                    foreign = self.language.is_foreign(candidate.text, latent_words)
-                    counts.update(copy=copied, wrong_language=foreign)
-                    if not ((copied or foreign) and self.copy_guard):
+                    counts.update(faults := self.guard.faults(candidate.text, sentence))
+                    if not (faults and self.copy_guard):
                         log_prob = candidate.log_prob if candidate.tokens == written else None
                         translation = candidate.source or source, written
                         latents[candidate.text] = Latent(candidate.text, translation, (read, target), log_prob)

@@ -27,10 +27,8 @@ def routes_for(
             source = StoredLatents(store / snapshots[side], live)
         if backoff := corpora.backoffs.get(translator.source_lang):
             source = BackoffSearch(source, backoff.unknown_forms, k, settings.slice_tokens)
-        language = corpora.language_check(translator.target_lang)
-        routes[side] = Route(
-            translator, reconstructor, source, k, language, settings.copy_guard, settings.synthetic_tag
-        )
+        guard = corpora.latent_guard(translator.target_lang)
+        routes[side] = Route(translator, reconstructor, source, k, guard, settings.copy_guard, settings.synthetic_tag)
     return routes
 
 

@@ -31,7 +31,7 @@ from hf_semisup.objective.equations import (
     weighted_loss,
 )
 from hf_semisup.objective.meter import Meter
-from hf_semisup.objective.round_trips import RoundTrip, Route, as_grid, tagged
+from hf_semisup.objective.round_trips import REJECTIONS, RoundTrip, Route, as_grid, tagged
 from hf_semisup.pair import ROLES, TranslationPair
 
 Pass = Callable[[TranslationPair], Tensor]
@@ -51,6 +51,7 @@ class LossSettings(Method):
     label_smoothing_factor: float
     word_dropout: float
     subword_dropout: float
+    augmented_share: float
     slice_tokens: int
     seed: int
 
@@ -75,7 +76,9 @@ class EncodedBatch:
         for role, direction in directions.items():
             backoff = corpora.backoffs.get(direction.source_lang)
             with_backoff: Callable[[str], str] = partial(backoff.for_training, seed=seed) if backoff else str
-            examples = examples_of(direction, role, batch.pairs, with_backoff)
+            share, given = settings.augmented_share, ROLES.index(role)
+            variants = corpora.augmentation(batch.pairs, given, share, seed) if share else []
+            examples = examples_of(direction, role, batch.pairs + variants, with_backoff)
             if settings.subword_dropout:
                 examples = [_resegmented(direction, one, settings.subword_dropout, seed) for one in examples]
             labelled[role] = direction, examples
@@ -104,6 +107,7 @@ class StepLoss:
     ramp: float
     step: int
     value: Tensor  # this batch's part of L, without label smoothing; complete once every pass has run
+    used_sentences: int = 0  # monolingual ones that had a usable latent
 
     def passes(self, batch: EncodedBatch) -> list[Pass]:
         """Does the search. Call it in the precision of training."""
@@ -140,8 +144,9 @@ class StepLoss:
         self.meter.add(f"{side}_loss", 0, sum(map(len, targets)))
         self.meter.add(f"{side}_no_latent_rate", len(sentences) - len(trips), len(sentences))
         self.meter.add(f"{side}_length_ratio", counts["latent_tokens"], counts["sentence_tokens"])
-        for kind in ("copy", "wrong_language", "empty", "cut_off"):
+        for kind in REJECTIONS:
             self.meter.add(f"{side}_{kind}_rate", counts[kind], counts["found"])
+        self.used_sentences += len(trips)
         if not trips:
             return
         trips.sort(key=lambda trip: trip.tokens // len(trip.latents))

@@ -14,17 +14,11 @@ LANGUAGES = ["--source_lang", "zh", "--target_lang", "en"]
 
 
 def test_translate_writes_a_line_for_each_line_in_order(translated, pair, dev, monkeypatch):
-    monkeypatch.setattr("hf_semisup.cli.translate._CHARACTERS_SORTED_TOGETHER", 100)
+    monkeypatch.setattr("hf_semisup.cli.streams._CHARACTERS_SORTED_TOGETHER", 100)
     texts = [row["zh"] for row in dev]
     expected = [translate(pair.directions["forward"], [text])[0] for text in texts]
     assert translated("\ufeff" + "\r\n".join([texts[0], "", *texts[1:]])) == [expected[0], "", *expected[1:]]
     assert translated("") == []
-
-
-def test_a_line_longer_than_the_model_is_translated_in_pieces(translated, dev, caplog):
-    long, short = translated("".join(row["zh"] for row in dev) * 4 + f"\n{dev[0]['zh']}", "--num_beams", 1)
-    assert short == translated(dev[0]["zh"], "--num_beams", 1)[0] and len(long) > len(short)
-    assert "translated in pieces" in caplog.text
 
 
 def test_n_best_scores_are_the_models_own_and_reranking_follows_them(translated, pair, trained, dev):
@@ -56,7 +50,8 @@ def test_inspect_reports_what_training_stores(trained, corpus, rows, dev, tmp_pa
     files = [*LANGUAGES, "--dev", corpus / "dev", "--target_monolingual", corpus / "mono.en", "--max_oov_ratio", 0.3]
     status, report, _ = cli("inspect", table, *files, "--model", trained / "forward")
     assert status == 0 and "0.00% unknown" in report
-    assert list(map(json.loads, cli("inspect", table, *files, "--dump")[1].splitlines())) == rows[:9]
+    dumped = list(map(json.loads, cli("inspect", table, *files, "--dump")[1].splitlines()))
+    assert dumped[:9] == rows[:9] and f"target_monolingual: {len(dumped) - 9} kept" in report
     models = ["--forward_model", trained / "forward", "--reverse_model", trained / "reverse"]
     status, _, said = cli(
         "train", "--train", table, *files, *models, "--max_steps", 1, "--output_dir", tmp_path / "out"

@@ -34,6 +34,7 @@ def command(corpus, tmp_path):
     (tmp_path / "mono.en").write_text("\n".join(sentences), encoding="utf-8")
     files = ["--train", corpus / "train", "--dev", corpus / "dev", "--target_monolingual", tmp_path / "mono.en"]
     small = ["--max_steps", 2, "--per_device_train_batch_size", 4, "--generation_max_length", 24, "--bf16", "false"]
+    small += ["--filter_text", "false"]  # so that the markup reaches the report
     return ["compare", "--source_lang", "zh", "--target_lang", "en", *files, *small, "--output_dir", tmp_path / "out"]
 
 

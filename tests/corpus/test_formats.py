@@ -11,11 +11,13 @@ import tracemalloc
 
 import pyarrow
 import pytest
+from openpyxl import Workbook
 from pyarrow import parquet
 from xopen import xopen
 
-from hf_semisup import InputError
-from hf_semisup.corpus.parallel import HeldOutSet, read_pairs
+from hf_semisup import InputError, TrainingText
+from hf_semisup.corpus.held_out import HeldOutSet
+from hf_semisup.corpus.parallel import read_pairs
 from hf_semisup.corpus.sentences import TextFiles
 
 PAIRS = [("你好", '"Hello," he said'), ("空", "null"), ("无", "NA"), ("七", "007"), ("一；二", "one; two, three")]
@@ -66,6 +68,9 @@ FILES = {
     "joined.tsv": as_tsv([("source", "target"), *PAIRS[:2], ("source", "target"), *PAIRS[2:]]),
     "spreadsheet.tsv": as_csv(PAIRS, delimiter="\t"),
     "all-quoted.tsv": as_csv([("zh", "en"), *PAIRS], delimiter="\t", quoting=csv.QUOTE_ALL),
+    "addresses.tsv": as_tsv(
+        (f"s_{n}", f"https://a.org/{n}", f"www.b.org/{n}", "news", *pair) for n, pair in enumerate(PAIRS)
+    ),
     "mac.csv": as_csv(PAIRS, lineterminator="\r"),
     "plain.csv": as_csv(PAIRS),
     "semicolons.csv": "sep=;\n" + as_csv([("zh-CN", "en_US"), *PAIRS], delimiter=";"),
@@ -112,7 +117,10 @@ def test_any_csv_that_python_writes_reads_back(tmp_path, seed):
         ("a.jsonl", '{"zh": "一", "en": "\\ud800"}', "other than text"),
         ("a.tmx", "<tmx><body><tu>", "Cannot read"),
         ("a.parquet", "not parquet", "Cannot read"),
-        ("a.xlsx", "PK", "Save the sheet as CSV"),
+        ("a.xlsx", "PK", "Cannot read"),
+        ("a.xls", "x", "Save the sheet as XLSX"),
+        ("a.tsv", 'zh\ten\n"一\n二"\t"one\ntwo"\n三\t5" wide\n', "line 2 starts a quoted cell"),
+        ("a.tsv", "http://a.org/1\thttp://a.org/2\n", "no row names"),
         ("a.zh", "一\n", "common prefix"),
     ],
 )
@@ -202,5 +210,66 @@ def test_monolingual_text_reads_from_every_format(tmp_path):
     (tmp_path / "m4.en.gz").write_bytes(gzip.compress(b"four\n"))
     write(tmp_path / "m5.tsv", "zh\ten\n五\tfive\n")
     files, expected = TextFiles(str(tmp_path / "m*"), language="en"), ["one, too", "two, too", "three", "four", "five"]
-    assert list(files.in_order()) == expected
-    assert sorted(line for run in files.runs("seed") for line in run) == sorted(expected)
+    assert list(files.lines()) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "places"),
+    [
+        ("a.tsv", "fr\tes\nOui\tSí\nNon\tmerci\tNo gracias\nSeul solo\n\nChat\tGato\t\n", ["line 3", "line 4"]),
+        (
+            "a.jsonl",
+            '{"fr":"Oui","es":"Sí"}\n\n{"fr":"un","es":null}\n{"es":"x"}\n{"fr":"Chat","es":"Gato"}',
+            ["row 3", "row 4"],
+        ),
+    ],
+)
+def test_broken_rows_give_no_pair_and_are_named(tmp_path, name, text, places):
+    found = TrainingText("fr", "es", write(tmp_path / name, text))
+    assert list(found.pairs) == [("Oui", "Sí"), ("Chat", "Gato")]
+    assert found.counts["parallel"].dropped == {"broken row": 2}
+    assert found.counts["parallel"].examples == {"broken row": [f"{name}, {place}" for place in places]}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_spreadsheets_tsv_reads_back_wherever_its_first_quote_is(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("hf_semisup.corpus.spreadsheet._SAMPLE_CHARACTERS", 200)
+    generator = random.Random(seed)
+    pairs = [[f"句{n}", f"line {n}"] for n in range(60)]
+    for row in generator.sample(pairs[40:], 2):
+        for side in generator.sample([0, 1], generator.randint(1, 2)):
+            row[side] += generator.choice(['"said"', "\nmore"])
+    found = read(write(tmp_path / "a.tsv", as_csv(pairs, delimiter="\t")))
+    assert found == [tuple(text.replace("\n", " ") for text in pair) for pair in pairs]
+
+
+@pytest.mark.parametrize("header", [[], [["My memory"], [], ["id", "English", "Chinese"]]])
+def test_a_workbook_gives_its_cells(tmp_path, header):
+    book = Workbook()
+    sheets = [book.active, book.create_sheet()] if header else [book.active]
+    for sheet in sheets:
+        for row in header + [[n, *pair[:: -1 if header else 1]] for n, pair in enumerate(PAIRS)]:
+            sheet.append(row)
+    book.create_sheet("empty")
+    book.save(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx") == PAIRS * len(sheets)
+
+
+XLIFF = {
+    "a.xlf": """<xliff xmlns="urn:oasis:names:tc:xliff:document:1.2">
+<file source-language="en-US"><body><group>
+<trans-unit><source>Good<x ctype="lb"/><g>night</g></source><target>晚<ph>&lt;b></ph>安</target>
+<alt-trans><source>no</source><target>不</target></alt-trans></trans-unit></group>
+<trans-unit><source>Later</source><target state="needs-translation">Later on</target></trans-unit></body></file></xliff>""",
+    "a.xliff": """<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" srcLang="en" trgLang="zh-Hans">
+<file><unit>
+<segment><source><pc>Good</pc><ph subType="xlf:lb"/>night</source><target>晚安</target></segment>
+<segment><source>Later</source></segment></unit></file></xliff>""",
+    "a.tmx": """<tmx><body><tu><tuv xml:lang="zh"><seg>晚安</seg></tuv>
+<tuv xml:lang="en"><seg>Good<ph>&lt;BR /></ph>night</seg></tuv></tu></body></tmx>""",
+}
+
+
+@pytest.mark.parametrize("name", XLIFF)
+def test_translators_files_give_finished_units_with_their_line_breaks_as_spaces(tmp_path, name):
+    assert list(filter(all, read(write(tmp_path / name, XLIFF[name])))) == [("晚安", "Good night")]

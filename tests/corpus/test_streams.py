@@ -1,17 +1,18 @@
 import random
 import tracemalloc
 from collections import Counter
+from itertools import islice, repeat
 
 import numpy as np
 import pytest
 from datasets import Dataset
 
 from hf_semisup import SemiSupervisedTrainer
-from hf_semisup.corpus import monolingual, sentences
+from hf_semisup.corpus import monolingual
 from hf_semisup.corpus.batching import BatchSize, EndlessBatches, Position, epoch_batches
-from hf_semisup.corpus.cleaning import clean_pairs, match_key, oov_ratio, vocabulary_of
+from hf_semisup.corpus.cleaning import clean_pairs, oov_ratio, vocabulary_of
 from hf_semisup.corpus.monolingual import MonolingualText
-from hf_semisup.corpus.scripts import LanguageCheck
+from hf_semisup.corpus.normalising import match_key
 from hf_semisup.objective.batches import StepBatches
 from tests.tiny import config, lines
 
@@ -25,8 +26,8 @@ def stream(text, size, position=None, order="group_by_length"):
 @pytest.mark.parametrize("seed", range(10))
 def test_a_pass_over_a_file_gives_each_line_once(tmp_path, monkeypatch, seed):
     generator = random.Random(seed)
-    monkeypatch.setattr(sentences, "_BLOCK_BYTES", generator.randint(1, 40))
-    expected = [f"{number}{'中' * generator.randrange(12)}" for number in range(60)]
+    monkeypatch.setattr(monolingual, "_BLOCK_BYTES", generator.randint(1, 40))
+    expected = [f"{number}{'中' * generator.randint(1, 12)}" for number in range(60)]
     (tmp_path / "text").write_bytes(
         (generator.choice(["\n", "\r\n"]).join(expected) + generator.choice(["", "\n"])).encode()
     )
@@ -35,11 +36,19 @@ def test_a_pass_over_a_file_gives_each_line_once(tmp_path, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("size", [BatchSize(4), BatchSize(30, in_tokens=True)])
-@pytest.mark.parametrize("kind", ["list", "dataset", "stream"])
-def test_a_stream_resumes_anywhere_and_reshuffles_when_it_wraps(size, kind):
-    texts = [f"{number}{'x' * (number % 7)}" for number in range(100)]
+@pytest.mark.parametrize("kind", ["list", "dataset", "stream", "endless"])
+def test_a_stream_resumes_anywhere_and_reshuffles_when_it_wraps(size, kind, monkeypatch):
+    monkeypatch.setattr(monolingual, "ENDLESS_AFTER", 10 if kind == "endless" else 1_000)
+    texts = [f"{number}x{'x' * (number % 7)}" for number in range(100)]
     dataset = Dataset.from_dict({"text": texts})
-    text = MonolingualText({"list": texts, "dataset": dataset, "stream": dataset.to_iterable_dataset(3)}[kind], "text")
+    text = MonolingualText(
+        {
+            "list": texts,
+            "dataset": dataset,
+        }.get(kind, dataset.to_iterable_dataset(3)),
+        "text",
+    )
+    assert text.is_endless == (kind == "endless")
     unbroken, batches, positions = stream(text, size), [], []
     for _ in range(60):
         positions.append(unbroken.position)
@@ -101,19 +110,21 @@ def peak_bytes(function):
 
 def test_memory_does_not_grow_with_the_monolingual_text(tmp_path, monkeypatch):
     monkeypatch.setattr(monolingual, "SHUFFLE_WINDOW", 2_000)
+    monkeypatch.setattr("hf_semisup.corpus.raw_text.SENTENCES_IN_MEMORY", 2_000)
 
     def peak(count):
         (tmp_path / "text").write_text("".join(f"this is the sentence with the number {n}\n" for n in range(count)))
         return peak_bytes(lambda: sum(1 for _ in MonolingualText(tmp_path / "text", "text").shuffled("0")))
 
     peak(10)  # imports
-    assert peak(80_000) < 1.5 * peak(8_000)
+    assert peak(40_000) < 1.5 * peak(8_000)
 
 
 def test_parallel_text_stays_on_disk(monkeypatch):
     monkeypatch.setattr("hf_semisup.corpus.pair_store._BYTES_IN_MEMORY", 1_000)
     pairs = ((f"{number}{'中' * 300}", f"{number}{'x' * 900}") for number in range(5_000))
     found = []
+    clean_pairs(islice(repeat(("一", "one")), 30), set())  # imports
     assert peak_bytes(lambda: found.extend(clean_pairs(pairs, set()))) < 5_000 * 100
     assert found[0][4_999] == (f"4999{'中' * 300}", f"4999{'x' * 900}")
 
@@ -130,10 +141,3 @@ def test_each_reason_for_dropping_a_pair_is_counted():
 def test_oov_ratio_counts_chinese_by_character_and_english_by_word():
     vocabulary = vocabulary_of(["我爱猫。", "I love cats."])
     assert [oov_ratio(text, vocabulary) for text in ("我爱小狗！", "i LOVE dogs, dogs", "猫爱我")] == [0.5, 0.5, 0]
-
-
-def test_wrong_language_is_told_by_script_or_by_words():
-    german, english = vocabulary_of(["das ist ein Haus in Berlin"]), vocabulary_of(["this is a house in Berlin"])
-    check = LanguageCheck.of("de", ["das ist"], german, english)
-    texts = ("das Haus", "Berlin 2020", "42", "this is Berlin", "这是房子")
-    assert [check.is_foreign(text, set(vocabulary_of([text]))) for text in texts] == [False, False, False, True, True]

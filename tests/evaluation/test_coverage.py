@@ -1,9 +1,8 @@
 import pytest
 
 from hf_semisup import SemiSupervisedTrainer
-from hf_semisup.corpus.cleaning import sentence_rules
-from hf_semisup.corpus.monolingual import MonolingualText
-from hf_semisup.corpus.parallel import HeldOutSet
+from hf_semisup.corpus.held_out import HeldOutSet
+from hf_semisup.corpus.monolingual import Cleaning, MonolingualText
 from hf_semisup.evaluation.coverage import UnseenForms
 from tests.tiny import config
 
@@ -11,7 +10,7 @@ from tests.tiny import config
 def test_coverage_counts_occurrences_in_their_own_sentence():
     sets = {"dev": HeldOutSet({"cs": [["Vidím kočku a kočku."], ["Vidím psa."], ["Mám Rybu"]]})}
     monolingual = MonolingualText(
-        ["Kočku, prosím!", "vidím PSA"], "text", None, sentence_rules({"vidímpsa"})
+        ["Kočku, prosím!", "vidím PSA"], "text", None, Cleaning({"vidímpsa"})
     )  # the second line is a leak
     unseen = UnseenForms.of_sets(sets, "cs", {"vidím", "a", "mám"}, monolingual)["dev"]
     found = unseen.coverage(["Vidím KOČKU a psa.", "Vidím psa psa.", "Mám xyz"])

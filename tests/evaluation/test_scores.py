@@ -1,6 +1,7 @@
 import json
 import random
 import sys
+import unicodedata
 
 import evaluate
 import pytest
@@ -51,6 +52,21 @@ def test_score_equals_sacrebleus_command_however_chinese_is_spelled(files):
 def test_a_short_reference_is_refused(files):
     status, _, errors = cli("score", files / "hyp", "--refs", files / "ref", files / "short", "--lang", "zh")
     assert status == 2 and "short has 2" in errors
+
+
+@pytest.mark.parametrize(("text", "language"), [("ང་འགྲོ་གི་ཡིན།", "bo"), ("ฉันไปตลาด", "qaa"), ("我去市场。", "wuu")])
+def test_a_script_without_spaces_scores_100_against_itself(tmp_path, text, language):
+    (tmp_path / "ref").write_text(text, encoding="utf-8")
+    assert "BLEU 100.00" in cli("score", tmp_path / "ref", "--refs", tmp_path / "ref", "--lang", language)[1]
+
+
+def test_files_are_scored_as_they_are_with_a_notice_of_decomposed_text(tmp_path):
+    texts = {"hyp": "Tôi thích cà phê\u200f", "ref": unicodedata.normalize("NFD", "Tôi thích cà phê")}
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    _, output, errors = cli("score", tmp_path / "hyp", "--refs", tmp_path / "ref", "--lang", "vi", "--json")
+    assert json.loads(output)["chrf"] == pytest.approx(sacrebleu.corpus_chrf([texts["hyp"]], [[texts["ref"]]]).score)
+    assert "ref has 1 lines with decomposed" in errors
 
 
 def test_lowercase_ignores_case(tmp_path):

@@ -3,6 +3,7 @@ import json
 import multiprocessing
 import os
 import random
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -40,6 +41,18 @@ def test_revisions_are_kept_and_stock_tools_list_them(tmp_path):
     assert refs == dict.fromkeys(NAMES, {"v1": first, "v2": last, "main": last})  # noqa: RUF024
     with pytest.raises(InputError, match="It holds: me/x-en-zh, me/x-zh-en"):
         local.resolve(hub, "me/other")
+
+
+@pytest.mark.parametrize("has_own_refs", [True, False])
+def test_a_stock_download_of_the_same_name_does_not_displace_ours(tmp_path, has_own_refs):
+    for text in "ab":
+        publish(tmp_path, text)
+    repository = tmp_path / "hub/models--me--x-en-zh"
+    if not has_own_refs:  # as format version 1 has it
+        shutil.rmtree(repository / "published")
+    (repository / "snapshots" / ("f" * 40)).mkdir()
+    (repository / "refs/main").write_text("f" * 40)
+    assert (contents(tmp_path / "hub"), contents(tmp_path / "hub", "v1")) == ({"b" * 1_000}, {"a" * 1_000})
 
 
 def publish_until_killed(folder, writes):

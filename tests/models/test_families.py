@@ -8,6 +8,7 @@ from benchmarks.textbook import round_trip_scores
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
 from hf_semisup.decoding.backends import has_fast_path
 from hf_semisup.decoding.scoring import log_probs
+from hf_semisup.decoding.search import search
 from hf_semisup.decoding.translation import translate
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.export import export
@@ -104,22 +105,52 @@ def test_an_unknown_language_code_is_refused_with_the_nearest(rows, tmp_path):
         Direction.load(folder, "de_Latn", "en")
 
 
-def test_a_vocabulary_without_the_target_script_is_refused(rows, tmp_path):
-    english = [row["en"] for row in rows]
-    folder = write_checkpoint("t5", tmp_path / "t5", english, english)
-    pair = TranslationPair.from_models(folder, folder, "zh", "en", **PREFIXES)
-    with pytest.raises(InputError, match=r"cannot write this zh text: \d+% .* such as 。"):
-        SemiSupervisedTrainer(pair, config(tmp_path / "out"), train_dataset=rows)
+@pytest.mark.parametrize(
+    ("families", "options"),
+    [
+        (["opus", "opus-separate"], {}),
+        (["m2m100"], {}),
+        (["nllb"], {}),
+        (["mbart50"], {}),
+        (["t5"], {}),
+        (["t5"], {"lora_rank": 2}),
+    ],
+)
+def test_missing_characters_are_added_and_old_text_keeps_its_scores(families, options, rows, tmp_path):
+    pair = make_pair(families, tmp_path, rows)
+    new = {"zh": "老师喜欢猫狗。", "en": "The Łódź cook {sold} ř 😀"}
+
+    def logits(direction):
+        source, target = (
+            direction.encode_sources([rows[0][direction.source_lang]]),
+            direction.encode_targets([rows[0][direction.target_lang]]),
+        )
+        found = direction.model.eval()(torch.tensor(source), decoder_input_ids=torch.tensor(target)).logits
+        return found[0, :, target[0]]
+
+    before = list(map(logits, pair.directions.values()))
+    args = config(tmp_path / "out", max_steps=1, learning_rate=0, **options)
+    SemiSupervisedTrainer(pair, args, train_dataset=[new, *rows[:3]]).train()
+    again = TranslationPair.from_pretrained(tmp_path / "out")
+    torch.testing.assert_close(list(map(logits, again.directions.values())), before)
+    assert pair.forward_model.get_input_embeddings().weight.requires_grad
+    for role, direction in again.directions.items():
+        stock, text = AutoTokenizer.from_pretrained(tmp_path / "out" / role), new[direction.target_lang]
+        assert stock.decode(stock(text_target=text).input_ids, skip_special_tokens=True).strip() == text
+        assert stock.unk_token_id not in stock(new[direction.source_lang]).input_ids
+        assert stock(text_target=text).input_ids == pair.directions[role].encode_targets([text])[0]
+        assert direction.model.generation_config.forced_bos_token_id in (None, stock(text_target=text).input_ids[0])
 
 
 def test_a_checkpoint_with_no_length_setting_is_not_cut_at_twenty_tokens(rows, tmp_path):
     direction = make_pair(["opus", "opus"], tmp_path, rows).directions["forward"]
     direction.model.generation_config.min_new_tokens = 45
-    direction.model.final_logits_bias[0, direction.encode_targets(["."])[0][-2]] = 50
     direction.model.final_logits_bias[0, direction.tokenizer.eos_token_id] = 100
     direction.save(tmp_path / "saved")
     for loaded in (direction, Direction.load(tmp_path / "saved")):
-        assert translate(loaded, ["老师"]) == ["." * 45]
+        settings = loaded.generation_settings()
+        [[found]] = search(loaded, loaded.encode_sources(["老师"]), [loaded.length_limit(settings)], settings)
+        assert len(found.tokens) == 46
 
 
 def test_logits_over_256_000_tokens_are_not_kept_for_the_backward_pass(rows, tmp_path):

@@ -3,9 +3,10 @@ from collections import Counter
 
 import pytest
 
-from hf_semisup import InputError, SemiSupervisedTrainer
+from hf_semisup import InputError, SemiSupervisedTrainer, TrainingText
 from hf_semisup.corpus.backoff import Backoff, simplifiers, stem
-from hf_semisup.corpus.cleaning import vocabulary_of, words
+from hf_semisup.corpus.cleaning import vocabulary_of
+from hf_semisup.corpus.normalising import words
 from tests.tiny import Stock, assert_close, autograd_gradient, config, step_gradient
 
 
@@ -77,8 +78,7 @@ def test_the_better_path_proposes_and_the_original_forms_are_learnt(pair, rows, 
     assert paths == {0, 1}
     loss = forward.nll(chinese, english) + reverse.nll(english, chinese) + forward.nll(latents, sentences)
     data = {
-        "train_dataset": rows[:8],
-        "target_monolingual": sentences,
+        "train_dataset": TrainingText("zh", "en", rows[:8], target_monolingual=sentences, filter_text=False),
         "backoff": lambda word, language: "q" * 30 if word == "zzz" else without_x(word, language),
     }
     found, _ = step_gradient(pair, tmp_path, data, method=method, per_device_train_batch_size=8)

@@ -71,6 +71,7 @@ def test_gradient_is_that_of_the_sum_over_every_latent(tmp_path):
 
     data = {"train_dataset": rows, "target_monolingual": sentences}
     options = {"method": "autoencoder", "k": 64, "target_weight": 3.0, "per_device_train_batch_size": 2}
+    options |= {"monolingual_batch_size": 2, "label_smoothing_factor": 0, "weight_decay": 0}
     found, log = step_gradient(pair, tmp_path, data, **options)
     assert_close(found, autograd_gradient(pair, loss))
     assert log["loss"] == pytest.approx(loss.item(), rel=1e-5)

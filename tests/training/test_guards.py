@@ -108,7 +108,7 @@ def test_swapped_models_and_swapped_text_are_refused(pair, trained, rows, corpus
     swapped = [{"zh": row["en"], "en": row["zh"]} for row in rows]
     with pytest.raises(InputError, match="Swap them"):
         SemiSupervisedTrainer(pair, config(tmp_path), train_dataset=swapped)
-    with pytest.raises(InputError, match="should be en, but looks like zh"):
+    with pytest.raises(InputError, match="should be en, but 100% of it is not"):
         SemiSupervisedTrainer(
             pair,
             config(tmp_path),
@@ -133,15 +133,14 @@ def test_leaked_and_overlong_lines_are_left_out_and_counted(pair, rows, dev, tmp
         trainer.train()
     assert_same_weights(*(trainer.model for trainer in trainers))
     data = trainers[0].results["data"]
-    assert [trainer.results["train"]["skipped_as_too_long"] > 0 for trainer in trainers] == [True, False]
     assert data["parallel"]["kept"] == 4
     assert data["parallel"]["dropped"] == {"found in dev or test": 1, "too long": 1, "blank": 1}
-    assert data["target_monolingual"]["dropped"] == {"found in dev or test": 1, "too long": 1}
+    assert data["target_monolingual"]["dropped"] == {"found in dev or test": 1, "too long": 2}
 
 
 @pytest.mark.parametrize(
     ("text", "options", "message"),
-    [([""], {}, "1 blank"), (["zebra"], {"max_oov_ratio": 0}, "over the OOV ratio"), (["a " * 600], {}, "No line")],
+    [([""], {}, "1 blank"), (["zebra"], {"max_oov_ratio": 0}, "over the OOV ratio"), (["a " * 600], {}, "1 too long")],
 )
 def test_text_that_gives_no_batch_is_an_error(pair, rows, tmp_path, text, options, message):
     with pytest.raises(InputError, match=message):

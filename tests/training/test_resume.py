@@ -6,6 +6,7 @@ from transformers import EarlyStoppingCallback
 
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
 from hf_semisup.callbacks.checkpoints import RECORD_NAME
+from hf_semisup.errors import TrainingError
 from tests.tiny import ROOT, AtStep, Crash, assert_same_weights, config, crash, launch_two, lines, weights
 
 
@@ -43,6 +44,7 @@ def trainer(trained, rows, corpus):
             "sampled_softmax": 8,
             "word_dropout": 0.1,
             "subword_dropout": 0.1,
+            "augmented_share": 0.3,
             "train_sampling_strategy": "random",
         },
         {"method": "back-translation", "latent_search": "sample", "optim": "adamw_torch", "backoff": "stem"},
@@ -81,7 +83,7 @@ def test_a_failed_save_leaves_the_last_checkpoint(trainer, tmp_path):
     def block_the_next_save():
         (tmp_path / "checkpoint-3/trainer_state.json").mkdir(parents=True)
 
-    with pytest.raises(OSError, match="trainer_state"):
+    with pytest.raises(TrainingError, match="trainer_state"):
         trainer(tmp_path, [AtStep(3, block_the_next_save)], save_total_limit=1).train()
     assert (tmp_path / "checkpoint-2" / RECORD_NAME).exists()
 

@@ -1,0 +1,78 @@
+"""From a line to the pieces that a model can translate: sentences that fit it, in the letter case that it knows."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+import regex
+
+from hf_semisup.corpus.lines import tidy
+from hf_semisup.corpus.normalising import has_words, normalise
+from hf_semisup.corpus.segmenting import split_sentences
+from hf_semisup.models.direction import Direction, Tokens
+
+_BOUNDARIES = (regex.compile(r"[,;:]\s+|[，；、،؛፣፤]"), regex.compile(r"[\s\u200b་]+"))
+_CASED_WORD = regex.compile(r"\p{Lu}[\p{Lu}\p{M}'’]*")
+_OUTPUT_RATIO = 1.5  # a translation may need so many times the tokens of its source
+_CAPITALS_RATIO = 1.5  # of tokens, from which a model is taken not to read capitals
+_FEWEST_CAPITALS = 6  # fewer are more likely an abbreviation
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: str
+    tokens: Tokens  # none if there is nothing to translate, and the text is copied
+    was_capitals: bool = False
+
+
+def _in_usual_case(direction: Direction, text: str) -> str:
+    """Each word as the tokenizer knows it best, which keeps the capitals of names."""
+
+    def usual(word: regex.Match) -> str:
+        forms = [word[0].lower(), word[0].capitalize(), word[0]]
+        encoded = direction.encode_sources([f"a {form}" for form in forms])
+        # Every single letter is one token, so there the lower id, which is the commoner one, decides.
+        costs = [(len(tokens), sum(tokens) * (len(word[0]) == 1)) for tokens in encoded]
+        return forms[costs.index(min(costs))]
+
+    return regex.sub(r"\p{L}", lambda first: first[0].upper(), _CASED_WORD.sub(usual, text), count=1)
+
+
+def _fitting(direction: Direction, text: str, tokens: Tokens, limit: int) -> list[Piece]:
+    """A sentence that is too long is halved at its best boundary."""
+    if not has_words(text):
+        return [Piece(text, [])] if text else []
+    if (
+        text.isupper()
+        and sum(map(str.isupper, text)) >= _FEWEST_CAPITALS
+        and not (usual := _in_usual_case(direction, text)).isupper()
+    ):
+        [usual_tokens], [frame] = direction.encode_sources([usual]), direction.encode_sources([""])
+        if len(tokens) - len(frame) >= _CAPITALS_RATIO * (len(usual_tokens) - len(frame)):
+            return [Piece(one.text, one.tokens, True) for one in _fitting(direction, usual, usual_tokens, limit)]
+    if len(tokens) <= limit or len(text) < 2:
+        return [Piece(text, tokens[: direction.max_tokens])]
+    middle = len(text) // 2
+    for boundary in _BOUNDARIES:
+        if cuts := [
+            found.end() for found in boundary.finditer(text) if len(text) // 10 < found.end() < len(text) * 0.9
+        ]:
+            middle = min(cuts, key=lambda cut: abs(cut - len(text) // 2))
+            break
+    halves = [text[:middle].strip(), text[middle:].strip()]
+    encoded = zip(halves, direction.encode_sources(halves), strict=True)
+    return [piece for half, half_tokens in encoded for piece in _fitting(direction, half, half_tokens, limit)]
+
+
+def pieces_of(direction: Direction, lines: list[str], max_new_tokens: int) -> list[list[Piece]]:
+    # A low limit that the user asked for cuts translations short, and does not cut sentences up.
+    limit = min(max(int(max_new_tokens / _OUTPUT_RATIO), 64), direction.max_tokens)
+    sentences = [split_sentences(normalise(tidy(line)), direction.source_lang) for line in lines]
+    encoded = iter(direction.encode_sources([sentence for row in sentences for sentence in row]))
+    return [
+        [
+            piece
+            for one in zip(row, islice(encoded, len(row)), strict=True)
+            for piece in _fitting(direction, *one, limit)
+        ]
+        for row in sentences
+    ]
