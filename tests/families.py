@@ -50,7 +50,9 @@ def _tokenizer(family, folder, sources, targets):
     if family == "m2m100":
         pieces = _segmenter(folder / "sentencepiece.bpe.model", text, "bpe")
         vocabulary = _vocabulary(folder / "vocab.json", ["<s>", "<pad>", "</s>", "<unk>", *pieces])
-        return transformers.M2M100Tokenizer(vocabulary, str(folder / "sentencepiece.bpe.model"))
+        files = vocabulary, str(folder / "sentencepiece.bpe.model")
+        languages = list(transformers.M2M100Tokenizer(*files).lang_token_to_id)
+        return transformers.M2M100Tokenizer(*files, extra_special_tokens=languages)
     if family == "bart":
         return transformers.BartTokenizer().train_new_from_iterator([text], 700, show_progress=False)
     if family in ("t5", "mt5"):

@@ -10,7 +10,7 @@ _MOST_FOR_A_LINE = 3.0
 _DOUBT = 0.1  # for each line, so that chance does not add up over text whose lengths say nothing
 _EVIDENCE = 25.0  # in nats
 _LEAST_SHARE = 0.01
-_LINES_SEARCHED = 2_048
+_LINES_SEARCHED = 1_024
 
 
 def _likeliest_shift(source: np.ndarray, target: np.ndarray) -> int:
@@ -24,7 +24,8 @@ def _likeliest_shift(source: np.ndarray, target: np.ndarray) -> int:
 
 def alignment_features(text: str) -> int:
     """Its length, negative for a question."""
-    return -len(text) if text.endswith(("?", "？", "؟")) else len(text)
+    length = min(len(text), 32_000)  # two bytes hold it
+    return -length if text.endswith(("?", "？", "؟")) else length
 
 
 def refuse_shifted(features: np.ndarray, name: str) -> None:
@@ -39,7 +40,7 @@ def refuse_shifted(features: np.ndarray, name: str) -> None:
         """Log odds, up to a constant, that each source belongs with the target `shift` lines on."""
         other = np.roll(target, -shift)
         by_length = (other**2 - (other - _CORRELATION * source) ** 2 / (1 - _CORRELATION**2)) / 2
-        return by_length - 2 * (is_question[:, 0] != np.roll(is_question[:, 1], -shift))
+        return by_length - np.float32(2) * (is_question[:, 0] != np.roll(is_question[:, 1], -shift))
 
     aligned, runs = fit(0), []
     for shift in {*_NEAR_SHIFTS, _likeliest_shift(source, target)}:

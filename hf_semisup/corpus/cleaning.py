@@ -110,7 +110,7 @@ def clean_pairs(
     rules: dict[str, Callable[[Pair], bool]] = {"broken row": lambda pair: BrokenRow in map(type, pair)}
     rules |= {reason: on_either_side(breaks) for reason, breaks in sentence_rules(held_out).items()}
     rules |= {"untranslated copy": lambda pair: pair[0] == pair[1]} if filters else {}
-    counts, digests, ratios, features = LineCounts(), bytearray(), array("f"), array("i")
+    counts, digests, ratios, features = LineCounts(), bytearray(), array("f"), array("h")
 
     def read(pair: Pair) -> Pair:
         features.extend(map(alignment_features, pair))

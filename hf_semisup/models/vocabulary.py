@@ -100,6 +100,7 @@ def grow_embeddings(models: list[PreTrainedModel], old: Any, new: Any) -> None:
     for model in models:
         tables = [(model.get_encoder().get_input_embeddings(), sources), (model.get_input_embeddings(), sources)]
         tables += [(model.get_decoder().get_input_embeddings(), targets), (model.get_output_embeddings(), targets)]
+        tables += [(module, sources) for name, module in model.named_modules() if name.endswith("shared")]
         for layer, rows in tables:
             if (weight := layer.weight) not in grown:
                 table, is_new = weight.data[rows.clamp(min=0)], rows < 0

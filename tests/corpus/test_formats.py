@@ -260,8 +260,10 @@ XLIFF = {
 <file source-language="en-US"><body><group>
 <trans-unit><source>Good<x ctype="lb"/><g>night</g></source><target>晚<ph>&lt;b></ph>安</target>
 <alt-trans><source>no</source><target>不</target></alt-trans></trans-unit></group>
-<trans-unit><source>Later</source><target state="needs-translation">Later on</target></trans-unit></body></file></xliff>""",
-    "a.xliff": """<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" srcLang="en" trgLang="zh-Hans">
+<trans-unit><source>Later</source><target state="needs-translation">Later on</target></trans-unit>
+</body></file></xliff>""",
+    "a.xliff": """<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0"
+srcLang="en" trgLang="zh-Hans">
 <file><unit>
 <segment><source><pc>Good</pc><ph subType="xlf:lb"/>night</source><target>晚安</target></segment>
 <segment><source>Later</source></segment></unit></file></xliff>""",
