@@ -29,6 +29,8 @@ def configure_models(model: TranslationPair, config: SemiSupervisedConfig) -> No
         # Saved with the models, so that they decode as they were scored.
         generation = direction.model.generation_config
         generation.num_beams = config.generation_num_beams or generation.num_beams
+        if generation.num_beams == 1:  # or transformers refuses to save the model
+            generation.early_stopping = generation.length_penalty = None
         if config.generation_max_length:
             generation.max_length, generation.max_new_tokens = config.generation_max_length, None
         if config.lora_rank:

@@ -3,19 +3,22 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain, islice, repeat
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
-from hf_semisup.callbacks.schedule import Schedule
+from accelerate import PartialState
+from torch.nn.utils import clip_grad_norm_
+from torch.optim import Optimizer
+
 from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.decoding.latents import Candidate, LiveSearch
 from hf_semisup.decoding.search import search
-from hf_semisup.evaluation.evaluator import Evaluator
 from hf_semisup.models.direction import Tokens
-from hf_semisup.objective.corpora import Corpora
 from hf_semisup.objective.round_trips import Route
 from hf_semisup.objective.routes import routes_for
-from hf_semisup.settings import Settings
+from hf_semisup.training_run import TrainingRun
 
 _SECONDS_A_PHASE, _MOST_STEPS = 8, 24
 _EVALUATED_SENTENCES = 100
@@ -50,62 +53,66 @@ class _SimulatedSearch(LiveSearch):
         ]
 
 
-@dataclass(frozen=True)
-class TimeEstimator:
-    """Its methods give the seconds that are left after `steps_done`."""
+def _simulated_routes(run: TrainingRun, k: int, steps: int) -> dict[str, Route]:
+    corpora, settings, untrained = run.corpora, run.settings, run.state.untrained and not run.first_step
+    routes = routes_for(corpora, replace(settings, frozen_translator=False, copy_guard=False), k, Path(), {})
+    for side, route in routes.items():
+        sources, targets = list(zip(*corpora.pairs.sample(64), strict=True))[:: -1 if side == "target" else 1]
+        pairs = tuple(zip(map(len, route.translator.encode_sources(list(sources))), targets, strict=True))
+        kept, drawn = corpora.counts[f"{side}_monolingual"].kept, steps * run.batches.stream_size.count
+        share = kept / drawn if settings.frozen_translator else 1
+        routes[side] = replace(route, source=_SimulatedSearch(route.translator, k, False, untrained, share, pairs))
+    return routes
 
-    corpora: Corpora
-    settings: Settings
-    schedule: Schedule
-    untrained: bool
 
-    def _routes(self, k: int, steps: int) -> dict[str, Route]:
-        corpora, settings = self.corpora, self.settings
-        routes = routes_for(corpora, replace(settings, frozen_translator=False, copy_guard=False), k, Path(), {})
-        drawn = steps * (settings.monolingual_batch_size or settings.per_device_train_batch_size)
-        for side, route in routes.items():
-            sources, targets = list(zip(*corpora.pairs.sample(64), strict=True))[:: -1 if side == "target" else 1]
-            pairs = tuple(zip(map(len, route.translator.encode_sources(list(sources))), targets, strict=True))
-            share = corpora.counts[f"{side}_monolingual"].kept / drawn if settings.frozen_translator else 1
-            routes[side] = replace(
-                route, source=_SimulatedSearch(route.translator, k, False, self.untrained, share, pairs)
-            )
-        return routes
+def _step_seconds(run: TrainingRun, optimizer: Optimizer, training_step: Callable[..., Any]) -> float:
+    if run.schedule.seconds:
+        return run.schedule.seconds - run.state.seconds
+    batches, total = chain.from_iterable(repeat(run.batches.loader())), 0.0
+    for group in optimizer.param_groups:
+        group["lr"] = 0.0
 
-    def steps(self, steps_done: int, take_step: Callable[[int, dict[str, Route]], None]) -> float:
-        """`take_step` does the work of a step with so many latents, on these routes."""
-        if self.schedule.seconds:
-            return self.schedule.seconds * (1 - self.schedule.progress)
-        total = 0.0
-        for k, steps in zip((0, 1, self.schedule.k), self.schedule.steps_left(steps_done), strict=True):
-            if steps:
-                routes = self._routes(k, steps) if k else {}
-                take_step(k, routes)  # kernels compile, and streams fill
-                started, taken = perf_counter(), 0
-                while taken < min(steps, _MOST_STEPS) and perf_counter() - started < _SECONDS_A_PHASE:
-                    take_step(k, routes)
-                    taken += 1
-                total += (perf_counter() - started) / taken * steps
-        return total
+    def take_step(is_joint: bool) -> None:
+        inputs, tokens = run.inputs(list(islice(batches, run.settings.gradient_accumulation_steps)), is_joint)
+        for one in inputs:
+            training_step(one, tokens)
+        float(clip_grad_norm_(run.model.parameters(), 1.0))  # waits for the device
+        optimizer.step()
+        optimizer.zero_grad()
 
-    def evaluations(self, steps_done: int, evaluator: Evaluator) -> float:
-        settings, sets = self.settings, self.corpora.text.held_out
-        if not sets:
-            return 0.0
-        by_steps = (
-            1 / settings.eval_steps if settings.eval_steps < 1 else max(settings.max_steps, 0) / settings.eval_steps
-        )
-        count = {"steps": by_steps, "epoch": settings.num_train_epochs or 0, "no": 0}[settings.eval_strategy]
-        count *= 1 - steps_done / self.schedule.ends[-1]
-        milestones = 1 + (self.corpora.has_joint_steps or not self.untrained)
-        pairs = sum(len(one.pairs()) * (milestones + count * (name != "test")) for name, one in sets.items())
-        first = next(iter(sets.values())).references
-        sample = HeldOutSet({language: rows[:_EVALUATED_SENTENCES] for language, rows in first.items()})
-        length, started = round(self.corpora.lengths.mean() * _BEAM_OVERRUN), perf_counter()
-        evaluator(
-            {"dev": sample},
-            **{"min_new_tokens": length, "max_new_tokens": length + 1, "no_repeat_ngram_size": 1}
-            if self.untrained
-            else {},
-        )
-        return (perf_counter() - started) / len(sample.pairs()) * pairs
+    for k, steps in zip((0, 1, run.schedule.k), run.schedule.steps_left(run.first_step), strict=True):
+        if steps:
+            run.phases.routes = _simulated_routes(run, k, steps) if k else {}
+            take_step(k > 0)  # kernels compile, and streams fill
+            started, taken = perf_counter(), 0
+            while taken < min(steps, _MOST_STEPS) and perf_counter() - started < _SECONDS_A_PHASE:
+                take_step(k > 0)
+                taken += 1
+            total += (perf_counter() - started) / taken * steps
+    return total
+
+
+def _evaluation_seconds(run: TrainingRun) -> float:
+    settings, sets, untrained = run.settings, run.text.held_out, run.state.untrained and not run.first_step
+    if not sets:
+        return 0.0
+    by_steps = 1 / settings.eval_steps if settings.eval_steps < 1 else max(settings.max_steps, 0) / settings.eval_steps
+    count = {"steps": by_steps, "epoch": settings.num_train_epochs or 0, "no": 0}[settings.eval_strategy]
+    count *= 1 - run.first_step / run.schedule.ends[-1]
+    milestones = 1 + (run.corpora.has_joint_steps or not untrained)
+    pairs = sum(len(one.pairs()) * (milestones + count * (name != "test")) for name, one in sets.items())
+    first = next(iter(sets.values())).references
+    sample = HeldOutSet({language: rows[:_EVALUATED_SENTENCES] for language, rows in first.items()})
+    # An untrained model is made to write as much as a trained one would, and without the loops that are searched twice.
+    length, started = round(run.corpora.lengths.mean() * _BEAM_OVERRUN), perf_counter()
+    forced = {"min_new_tokens": length, "max_new_tokens": length + 1, "no_repeat_ngram_size": 1}
+    run.evaluator({"dev": sample}, **forced if untrained else {})
+    return (perf_counter() - started) / len(sample.pairs()) * pairs
+
+
+def estimate_seconds(run: TrainingRun, optimizer: Optimizer, training_step: Callable[..., Any]) -> float:
+    """Print and give the time that is left of a run. `optimizer` is spare, and `training_step` is the trainer's."""
+    steps, scoring = _step_seconds(run, optimizer, training_step), _evaluation_seconds(run)
+    minutes = f"{(steps + scoring) / 60:.1f} minutes after start-up, of which evaluation takes {scoring / 60:.1f}"
+    PartialState().print(f"Estimated time: {minutes}. Nothing was written.")
+    return steps + scoring

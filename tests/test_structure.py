@@ -14,7 +14,7 @@ LAYERS = (
     "errors files languages hardware versions methods options corpus models fast decoding pair objective evaluation"
 )
 LAYERS += " hub callbacks unsupported config settings model_setup resuming results"
-LAYERS += " time_estimate trainer experiments cli __init__"
+LAYERS += " training_run time_estimate trainer experiments cli __init__"
 
 
 def test_imports_point_only_to_earlier_layers():

@@ -35,6 +35,7 @@ class RunState:
     format_version: int = CHECKPOINT_VERSION
     settings: dict[str, Any] = field(default_factory=dict)
     untrained: bool = False  # at step 0
+    extends_vocabulary: bool = True
     fixed: dict[str, Any] = field(default_factory=dict)  # facts that must not change on resuming
     positions: dict[str, dict[str, int]] = field(default_factory=dict)
     snapshots: dict[str, str] = field(default_factory=dict)  # frozen translators, by side

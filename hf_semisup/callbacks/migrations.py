@@ -28,7 +28,11 @@ def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
         ends = [first, steps - math.ceil((budget["top_k_share"] or 1) * (steps - first)), steps]
         kept = {name: budget[name] for name in ("seconds", "is_fixed", "progress")}
         stored["schedule"] = kept | {"ends": ends, "timings": budget["phase"], "phase_started": budget["phase"][0][1]}
-    return stored | {"settings": settings, "used_sentences": stored["monolingual_sentences"]}
+    return stored | {
+        "settings": settings,
+        "used_sentences": stored["monolingual_sentences"],
+        "extends_vocabulary": False,
+    }
 
 
 def version_1_trial(output_dir: Path) -> Path:

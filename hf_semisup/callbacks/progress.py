@@ -12,11 +12,9 @@ from hf_semisup.callbacks.schedule import UNKNOWN_STEPS, Schedule
 class Progress(ProgressCallback):
     """Its estimate of the time left allows for dearer phases, and for the evaluations to come."""
 
-    schedule: Schedule
-
-    def __init__(self, languages: tuple[str, str]) -> None:
+    def __init__(self, languages: tuple[str, str], schedule: Schedule) -> None:
         super().__init__()
-        source, target = languages
+        self.schedule, (source, target) = schedule, languages
         self._roles = {"forward": f"{source}-{target}", "reverse": f"{target}-{source}"}
         self._terms = self._roles | {"target": f"{target} text", "source": f"{source} text"}
         self._phase, self._evaluation_seconds = "", 0.0

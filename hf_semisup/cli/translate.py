@@ -55,14 +55,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 def main(arguments: list[str]) -> None:
     args = _parse(arguments)
     direction = load_model(args)
-    tasks = getattr(direction.model.config, "task_specific_params", None) or {}
-    if (
-        "t5" in direction.model.config.model_type
-        and tasks
-        and not direction.prefix
-        and args.prefix is None
-        and not direction.target_lang
-    ):
+    has_tasks = "translation_" in str(getattr(direction.model.config, "task_specific_params", None))
+    if has_tasks and "t5" in direction.model.config.model_type and args.prefix is None and not direction.target_lang:
         raise InputError(f"{args.model} must be told what to do. Give --source_lang and --target_lang, or --prefix.")
 
     import torch

@@ -20,6 +20,8 @@ SCRIPTS = (
 )
 _SCRIPT = regex.compile("|".join(rf"(?P<{name}>\p{{{name}}})" for name in SCRIPTS.split()) + r"|(?P<Other>\p{L})")
 _IDENTIFIER_NAMES = {"nb": "no"}
+_UNICODE_SCRIPTS = {"Hans": "Hani", "Hant": "Hani", "Jpan": "Hani", "Kore": "Hang"}
+_FEWEST_PAIRS_TO_SWAP, _FEWEST_PAIRS_TO_NAME = 3, 20  # fewer may mislead
 _JUDGED = 300  # sentences of a sample that the identifier sees
 _ENOUGH_TO_CALIBRATE = 100
 _FAMILIAR_SHARE = 0.5
@@ -66,30 +68,35 @@ def _odds_against(sentence: str, labels: Iterable[str]) -> tuple[str, float]:
     return best, chances[best] / max([1e-30, *map(chances.__getitem__, labels)])
 
 
+def _longest(sentences: list[str]) -> list[str]:
+    """A sample of those that are told best."""
+    return _spread(sorted(sentences, key=len)[len(sentences) // 2 :], 60)
+
+
 def _clearly_other(sentences: list[str], language: str) -> str | None:
     """The one language that the sentences are in, if that is far from the one that they should be in."""
-    own = _label(language)
-    if not (own and sentences):
+    if not (own := _label(language)):
         return None
-    sample = _spread(sorted(sentences, key=len)[len(sentences) // 2 :], 60)  # long ones are told best
-    judged = [_odds_against(sentence, [own]) for sentence in sample]
+    judged = [_odds_against(sentence, [own]) for sentence in _longest(sentences)]
     label, count = next(iter(Counter(label for label, odds in judged if odds > _FOREIGN_ODDS).most_common(1)), ("", 0))
-    return label if count > 0.75 * len(sample) else None
+    return label if count > 0.75 * len(judged) else None
 
 
 def refuse_other_languages(pairs: list[Pair], languages: Pair, name: str) -> None:
-    """A language that the identifier lacks is never the reason."""
+    """A language that the identifier lacks is never the reason, nor a script in which it has not seen a language."""
+    if len(pairs) < _FEWEST_PAIRS_TO_SWAP:
+        return
     sides = [[pair[index] for pair in pairs] for index in (0, 1)]
-    for side, language, other in zip(sides, languages, languages[::-1], strict=True):
-        # A few sentences may mislead, and so may a script that the identifier has not seen the language in.
-        if not (found := _clearly_other(side, language)):
-            continue
-        is_many = len(pairs) >= 20
-        if found == _label(other) and (is_many or _clearly_other(sides[languages.index(other)], other)):
+    labels = [Counter(_identifier().classify(sentence)[0] for sentence in _longest(side)) for side in sides]
+    for own, other in ((0, 1), (1, 0)):
+        here, there = (labels[index][_label(languages[own])] / labels[index].total() for index in (own, other))
+        if here < 0.2 and there > 0.7:
             raise InputError(
-                f"In {name}, the {language} text looks like {other}. Swap them, or correct the languages' codes."
+                f"In {name}, the {languages[other]} text looks like {languages[own]}, and the {languages[own]} "
+                "text does not. Swap them."
             )
-        if is_many and _has_usual_script(side, language):
+    for side, language in zip(sides, languages, strict=True) if len(pairs) >= _FEWEST_PAIRS_TO_NAME else ():
+        if (found := _clearly_other(side, language)) and _has_usual_script(side, language):
             raise InputError(
                 f"In {name}, the {language} text looks like {found}. Correct the language's code or, if it is right, "
                 "set filter_text to false."
@@ -97,9 +104,8 @@ def refuse_other_languages(pairs: list[Pair], languages: Pair, name: str) -> Non
 
 
 def _has_usual_script(sentences: list[str], language: str) -> bool:
-    usual = regex.sub(
-        "Han[st]|Jpan", "Hani", Language.get(base_language(language)).maximize().script or "Latn"
-    ).replace("Kore", "Hang")
+    code = Language.get(base_language(language)).maximize().script or "Latn"
+    usual = _UNICODE_SCRIPTS.get(code, code)
     return sum(bool(regex.search(rf"\p{{Script={usual}}}", one)) for one in sentences) > len(sentences) / 2
 
 
@@ -133,6 +139,7 @@ class LanguageFilter:
         accepted |= {own} if own else set()
         odds = sorted(_odds_against(sentence, accepted)[1] for sentence in known)
         most = max(_FOREIGN_ODDS, odds[-len(odds) // 200 - 1] * (1 if is_recognised else 10) if len(odds) > 1 else 0)
+        # A small parallel text has too few words to spare the identifier, so the corpus lends its own.
         for sentence in _spread(self._sample, 3_000) if is_recognised and len(self._vocabulary) < 5_000 else ():
             if _identifier().classify(sentence)[0] == own:
                 self._vocabulary.update(words(sentence))

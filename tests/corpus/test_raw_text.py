@@ -107,6 +107,9 @@ def test_text_in_the_wrong_language_is_refused():
     for first, second, message in ((CZECH, ENGLISH, "Swap them"), (CZECH[:4], ENGLISH, "Swap them")):
         with pytest.raises(InputError, match=message):
             TrainingText("en", "cs", rows(first, second))
+    unknown = [text.translate(str.maketrans("aeiouklnpst", "ueaoitmkbwq")) for text in CZECH]
+    with pytest.raises(InputError, match="the qaa text looks like en"):
+        TrainingText("en", "qaa", rows(unknown, ENGLISH, ("en", "qaa")))
     with pytest.raises(InputError, match="the de text looks like cs"):
         TrainingText("en", "de", rows(ENGLISH, CZECH, ("en", "de")))
     with pytest.raises(InputError, match="should be en"):

@@ -93,7 +93,7 @@ def test_ranks_take_equal_steps_of_disjoint_lines_that_add_up(pair, rows, corpus
     trainer = SemiSupervisedTrainer(pair, args, train_dataset=rows[:16], target_monolingual=tmp_path / "*.txt")
     seen = []
     for rank in range(2):
-        own = StepBatches(trainer.corpora, trainer.settings, rank, 2, {}, lambda: 0)
+        own = StepBatches(trainer._run.corpora, trainer.settings, rank, 2, {}, lambda: 0)
         batches = [batch for pairs in own.loader() for batch in own.completed([pairs], True)]
         assert [(len(batch.pairs), len(batch.monolingual["target"])) for batch in batches] == [(2, 2)] * 4
         seen += [text for batch in batches for text in batch.monolingual["target"]]

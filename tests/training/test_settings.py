@@ -102,3 +102,13 @@ def test_input_tokens_are_counted(pair, rows, tmp_path):
     _, log = step_gradient(pair, tmp_path, {"train_dataset": rows[:4]}, include_num_input_tokens_seen="non_padding")
     tokenizer = pair.directions["forward"].tokenizer
     assert log["num_input_tokens_seen"] == sum(len(tokenizer.encode(text)) for row in rows[:4] for text in row.values())
+
+
+def test_what_is_set_on_the_trainers_arguments_afterwards_holds(pair, rows, tmp_path):
+    pair.forward_model.generation_config.early_stopping = True  # with one beam, that could not be saved
+    trainer = SemiSupervisedTrainer(pair, config(tmp_path / "out", generation_num_beams=1), train_dataset=rows)
+    trainer.args.max_steps = 1
+    assert trainer.train().global_step == trainer.results["options"]["max_steps"] == 1
+    trainer.args.hub_dir = str(tmp_path / "hub")
+    trainer.push_to_hub()
+    assert (tmp_path / "hub/models--out-zh-en").exists()

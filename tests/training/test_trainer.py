@@ -110,7 +110,7 @@ def test_a_frozen_translator_translates_each_sentence_once_and_its_store_is_reus
         args = config(tmp_path / name, latent_store=str(tmp_path / "store"), **options)
         trainer = SemiSupervisedTrainer(pair, args, train_dataset=rows, target_monolingual=sentences)
         trainer.train()
-        return trainer.model, trainer._phases.routes["target"].source.searched
+        return trainer.model, trainer._run.phases.routes["target"].source.searched
 
     start = pair.directions["reverse"]
     expected = dict(zip(sentences, Stock(start.model, start.tokenizer).latents(sentences, 1), strict=True))
