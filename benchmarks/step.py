@@ -19,7 +19,7 @@ from transformers import TrainerCallback
 
 from benchmarks.harness import first_lines, in_fresh_process, memory_mib, print_row, restart_peak_memory
 from benchmarks.textbook import Plain, step_loss
-from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer, TranslationPair
+from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer, TrainingText, TranslationPair
 from hf_semisup.decoding import latents
 from hf_semisup.objective.round_trips import Route
 
@@ -132,10 +132,11 @@ def ours(case: Case, posterior_samples: int) -> Timing:
                 max_sentence_tokens=512,
             )
             rows = [dict(zip(pair.languages, one, strict=True)) for one in zip(sources, targets, strict=True)]
-            trainer = SemiSupervisedTrainer(
-                pair, args, train_dataset=rows, target_monolingual=sentences, callbacks=[clock]
-            )
-            with clock.attached(), patch("hf_semisup.trainer.write_results"):
+            text = TrainingText(
+                *pair.languages, rows, target_monolingual=sentences, filter_text=False
+            )  # as the textbook's
+            trainer = SemiSupervisedTrainer(pair, args, train_dataset=text, callbacks=[clock])
+            with clock.attached(), patch("hf_semisup.training_run.write_results"):
                 trainer.train()
         assert trainer.results["train"]["monolingual_sentences"] == len(sentences)
         seconds = trainer.results["train"]["seconds"]

@@ -2,53 +2,68 @@
 
 import argparse
 import tempfile
-import time
 from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.harness import command, in_fresh_process, memory_mib, print_row
+from benchmarks.harness import command, print_row
 from hf_semisup.corpus.lines import read_lines
-
-
-def stream(path: Path, dev: Path) -> tuple[float, int]:
-    """One shuffled pass through the filters that training applies by default."""
-    from hf_semisup.corpus.cleaning import Filter, match_key, sentence_rules
-    from hf_semisup.corpus.monolingual import MonolingualText
-
-    line_filter = Filter(sentence_rules(set(map(match_key, read_lines(dev)))))
-    lines = MonolingualText(path, "text").shuffled("0")
-    next(lines)  # imports
-    started = time.perf_counter()
-    sum(map(line_filter.keeps, lines))
-    return time.perf_counter() - started, round(memory_mib())
+from hf_semisup.files import write_lines
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="an English-to-other model")
-    parser.add_argument("data", type=Path, help="a folder with dev.zh, dev.en and mono.en")
+    parser.add_argument("data", type=Path, help="a folder with train.*, dev.* and mono.en, in zh and en")
+    parser.add_argument("--lines", nargs="+", type=int, default=[100_000, 1_000_000])
+    parser.add_argument("--translated", type=int, default=10, help="one line in so many is translated")
     args = parser.parse_args()
     dev = args.data / "dev.en"
     print_row("job", "seconds", "peak MiB")
     print_row("--help", *command("--help"))
     print_row("score", *command("score", dev, "--refs", dev, "--lang", "en"))
     print_row("inspect", *command("inspect", args.data / "dev", "--source_lang", "zh", "--target_lang", "en"))
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "text")
-
-        def repeat(count: int) -> None:
-            with path.open("w", encoding="utf-8") as file:
-                file.writelines(
-                    f"{line}\n" for line in islice(cycle(islice(read_lines(args.data / "mono.en"), 50_000)), count)
-                )
-
-        for count in (300_000, 3_000_000):
-            repeat(count)
-            print_row(f"stream {count:,} lines", *in_fresh_process(stream, path, dev))
-        for count in (15_000, 60_000):
-            repeat(count)
-            brief = ["--num_beams", 1, "--max_new_tokens", 2]  # the memory at stake is the text's
-            print_row(f"translate {count:,} lines", *command("translate", args.model, *brief, text=path))
+    sentences = list(read_lines(args.data / "mono.en"))
+    for count in args.lines:
+        with tempfile.TemporaryDirectory() as folder:
+            # Past the corpus's end, a sentence gains the last word of another, so that it is no repeat.
+            lines = [
+                line
+                if number < len(sentences)
+                else f"{line[:-1]} {sentences[number // 7 % len(sentences)].split()[-1]}"
+                for number, line in enumerate(islice(cycle(sentences), count))
+            ]
+            write_lines(text := Path(folder, "text"), lines)
+            write_lines(some := Path(folder, "some"), lines[:: args.translated])
+            files = [
+                "--source_lang",
+                "zh",
+                "--target_lang",
+                "en",
+                "--dev",
+                args.data / "dev",
+                "--target_monolingual",
+                text,
+            ]
+            print_row(f"inspect {count:,} lines", *command("inspect", args.data / "train", *files))
+            one_step = [
+                "--train",
+                args.data / "train",
+                "--max_steps",
+                1,
+                "--supervised_steps",
+                0,
+                "--generation_max_length",
+                2,
+            ]
+            print_row(
+                f"train one step, {count:,} lines",
+                *command("train", *files, *one_step, "--output_dir", Path(folder, "out")),
+            )
+            brief = ["--num_beams", 1, "--max_new_tokens", 2]  # so that the text's handling shows
+            print_row(
+                f"translate {len(lines[:: args.translated]):,} lines",
+                *command("translate", args.model, *brief, text=some),
+            )
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ _HTML_NAMES = "a|b|i|u|p|br|hr|em|strong|span|div|li|ul|ol|h[1-6]|td|th|tr|table
 _BLOCK_TAG = re.compile(r"</?(?:p|br|hr|div|li|h[1-6]|td|th|tr|title)\b[^<>]*>", re.IGNORECASE)
 _TAG = re.compile(rf"</[\w:]+>|<[\w:]+\s[^<>=]*=[^<>]*>|<(?:{_HTML_NAMES})\s*/?>|<[!?][^<>]*>", re.IGNORECASE)
 _CODE = re.compile(
-    r"<(?:script|style)\b|\{[^{}]*[:=][^{}]*\}|\)\s*\{|[;{]\s*\}|\w\([^()]*\);$|\s[|»]\s[^|»«]{1,40}\s[|»]\s"
+    r"<(?:script|style)\b|\{[^{}:=]*[:=][^{}]*\}|\)\s*\{|[;{]\s*\}|\w\([^()]*\);$|\s[|»]\s[^|»«]{1,40}\s[|»]\s"
 )
 _MAY_BE_MARKUP = re.compile("[<{}|»]|\\);$")
 

@@ -10,14 +10,13 @@ from hf_semisup.corpus.normalising import match_key
 # Four times in a row, or three if it is longer than a word.
 _REPEATED = re.compile(r"(.{1,7}?)\1{3,}|(.{8,80}?)\2{2,}")
 _REPEATED_AS_WRITTEN = re.compile(r"(.{1,120}?)\1{2,}")
-_DIGITS = re.compile(r"\d+")
 _LONG_RUN = re.compile(r"(.{1,3}?)\1{11,}")
 _NUMBER = regex.compile(r"\d+(?:[,.' \u00a0\u202f]\d{3}(?!\d))*")
 
 
 def _repeats(text: str) -> int:
     """The most times in a row that anything is said, or 0. Digits and punctuation may repeat more than words."""
-    runs = [*_REPEATED.finditer(_DIGITS.sub("", match_key(text))), *_LONG_RUN.finditer(text)]
+    runs = [run for run in _REPEATED.finditer(match_key(text)) if not run[0].isdigit()] + [*_LONG_RUN.finditer(text)]
     return max((len(run[0]) // len(run[run.lastindex or 0]) for run in runs), default=0)
 
 

@@ -6,10 +6,10 @@ from itertools import pairwise
 import regex
 from sentencex import segment
 
-from hf_semisup.corpus.normalising import has_words
+from hf_semisup.corpus.normalising import LETTER, has_words
 from hf_semisup.languages import base_language
 
-_MAY_HOLD_SEVERAL = regex.compile(r"[\p{Sentence_Terminal};།༎។៕].*?\p{L}")
+_MAY_END = regex.compile(r"[\p{Sentence_Terminal};།༎។៕]")
 _QUOTED = regex.compile(r'"([^"]+)"|“([^“”]+)”|„([^„“”]+)[“”]|«([^«»]+)»|「([^「」]+)」')
 _OTHER_END = regex.compile(r"[།༎]\s+(?=\p{L})|[។៕]\s*(?=\p{L})")  # Tibetan and Khmer, which sentencex leaves whole
 _INITIAL = regex.compile(r"\P{L}*\p{Lu}\.")
@@ -27,7 +27,7 @@ def _starts(text: str, language: str) -> Iterator[int]:
 
 def split_sentences(text: str, language: str) -> list[str]:
     """The sentences of a tidy line. Together they hold all of it but the space between them."""
-    if not _MAY_HOLD_SEVERAL.search(text):
+    if not ((first_end := _MAY_END.search(text)) and LETTER.search(text, first_end.end())):
         return [text]
     language = base_language(language)
     starts = {*_starts(text, language), *(found.end() for found in _OTHER_END.finditer(text))}

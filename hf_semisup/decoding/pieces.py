@@ -14,7 +14,7 @@ _BOUNDARIES = (regex.compile(r"[,;:]\s+|[，；、،؛፣፤]"), regex.compile(r
 _CASED_WORD = regex.compile(r"\p{Lu}[\p{Lu}\p{M}'’]*")
 _OUTPUT_RATIO = 1.5  # a translation may need so many times the tokens of its source
 _CAPITALS_RATIO = 1.5  # of tokens, from which a model is taken not to read capitals
-_FEWEST_CAPITALS = 6  # fewer are more likely an abbreviation
+_FEWEST_CAPITALS = 6
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,11 @@ class Piece:
     text: str
     tokens: Tokens  # none if there is nothing to translate, and the text is copied
     was_capitals: bool = False
+
+
+def _is_in_capitals(text: str) -> bool:
+    """Abbreviations do not count, also where they are a Chinese sentence's only letters with a case."""
+    return text.isupper() and sum(map(str.isupper, text)) >= max(_FEWEST_CAPITALS, sum(map(str.isalpha, text)))
 
 
 def _in_usual_case(direction: Direction, text: str) -> str:
@@ -41,11 +46,7 @@ def _fitting(direction: Direction, text: str, tokens: Tokens, limit: int) -> lis
     """A sentence that is too long is halved at its best boundary."""
     if not has_words(text):
         return [Piece(text, [])] if text else []
-    if (
-        text.isupper()
-        and sum(map(str.isupper, text)) >= _FEWEST_CAPITALS
-        and not (usual := _in_usual_case(direction, text)).isupper()
-    ):
+    if _is_in_capitals(text) and not (usual := _in_usual_case(direction, text)).isupper():
         [usual_tokens], [frame] = direction.encode_sources([usual]), direction.encode_sources([""])
         if len(tokens) - len(frame) >= _CAPITALS_RATIO * (len(usual_tokens) - len(frame)):
             return [Piece(one.text, one.tokens, True) for one in _fitting(direction, usual, usual_tokens, limit)]

@@ -13,8 +13,8 @@ from hf_semisup.corpus.training_text import TrainingText
 from hf_semisup.errors import InputError
 from hf_semisup.evaluation.coverage import UnseenForms
 from hf_semisup.evaluation.report import Curves, example_sentences, write_report
-from hf_semisup.evaluation.scores import signatures
-from hf_semisup.evaluation.significance import bootstrap_scores
+from hf_semisup.evaluation.scores import References, signatures
+from hf_semisup.evaluation.significance import BootstrapScore, bootstrap_scores
 from hf_semisup.evaluation.tables import COVERAGE_TITLE, SIGNIFICANCE_NOTE, Table, coverage_table, significance_table
 from hf_semisup.experiments.blind_sheet import write_sheet
 from hf_semisup.experiments.reranked import NEW, WITH_LM, add_reranked_systems, new_language_model
@@ -82,6 +82,47 @@ def _blind_sheet(folder: Path, text: TrainingText, outputs: dict[str, dict[str, 
     return Table("Blind sheet", [], [], [note])
 
 
+def _translations(runs: dict[str, Path], text: TrainingText, direction: str) -> dict[str, dict[str, list[str]]]:
+    """Those that are scored, by set and system."""
+
+    def read(run: Path, name: str) -> list[str]:
+        return text.held_out[name].scored(list(read_lines(run / TRANSLATIONS_NAME / f"{name}.{direction}.txt")))
+
+    return {name: {system: read(run, name) for system, run in runs.items()} for name in text.held_out}
+
+
+def _compared(
+    title: str,
+    systems: dict[str, list[str]],
+    references: References,
+    language: str,
+    lowercase: bool,
+    unseen: UnseenForms,
+) -> tuple[dict[str, Any], list[Table]]:
+    """One set and direction, for `comparison.json` and as tables."""
+    baselines = [name for name in (SUPERVISED, BACK_TRANSLATION, SUPERVISED + WITH_LM) if name in systems]
+    scores = bootstrap_scores(systems, baselines, references, language, lowercase)
+    signed = signatures(language, references, lowercase)
+    coverage = {name: unseen.coverage(translations) for name, translations in systems.items()}
+    tables = [
+        replace(significance_table(title, scores, baselines), notes=[f"BLEU signature: {signed['bleu_signature']}"])
+    ]
+    if coverage[SUPERVISED]["unseen"]:
+        tables.append(coverage_table(f"{title}: {COVERAGE_TITLE.lower()}", "System", coverage))
+    rows = {name: {key: asdict(one) for key, one in row.items()} for name, row in scores.items()}
+    return signed | {"systems": rows, "coverage": coverage}, tables
+
+
+def _summary(comparison: dict[str, Any], set_name: str) -> list[str]:
+    lines = [f"Highest mean dev BLEU: {(name := comparison['best'])}."]
+    for direction, found in comparison[set_name].items() if name != SUPERVISED else ():
+        best, baseline = (BootstrapScore(**found["systems"][one]["bleu"]) for one in (name, SUPERVISED))
+        lines.append(
+            f"{direction}: {best.score:.1f} BLEU on {set_name}, {best.against(SUPERVISED, baseline)} over {SUPERVISED}"
+        )
+    return lines
+
+
 def write_comparison(
     folder: Path,
     runs: dict[str, Path],
@@ -95,57 +136,46 @@ def write_comparison(
     ranked = sorted(runs, key=lambda name: -mean(scores["bleu"] for scores in results[name]["after"][dev].values()))
     comparison: dict[str, Any] = {"format_version": RESULTS_VERSION, "best": ranked[0]}
     comparison["train"] = {name: result["train"] for name, result in results.items()}
+    outputs = {side: _translations(runs, text, "-".join(languages)) for side, languages in directions_of(text).items()}
+    added, examples = [], {}
+    if extras.language_model:
+        model = language_model or new_language_model(folder / "language-model", text)
+        weights = add_reranked_systems(runs, outputs["target"], model, text, lowercase, trust_remote_code)
+        comparison["language_model_weights"] = weights
+        chosen = "; ".join(f"{name}: {weight:g}" for name, weight in weights.items())
+        added.append(Table("Language model", [], [], [f"The language model's weights, chosen on {dev}: {chosen}."]))
+    if extras.blind_sheet is not None:
+        usual = [SUPERVISED, next(name for name in ranked if name != SUPERVISED)]
+        added.append(_blind_sheet(folder, text, outputs["target"], extras.blind_sheet or usual))
+
     tables: dict[str, list[Table]] = {name: [] for name in text.held_out}
-    examples, sheets, summary = {}, [], [f"Highest mean dev BLEU: {ranked[0]}."]
     for side, (source, target) in directions_of(text).items():
-        direction, notes = f"{source}-{target}", []
-        outputs = {
-            set_name: {
-                name: text.held_out[set_name].scored(
-                    list(read_lines(run / TRANSLATIONS_NAME / f"{set_name}.{direction}.txt"))
-                )
-                for name, run in runs.items()
-            }
-            for set_name in text.held_out
-        }
-        if side == "target" and extras.language_model:
-            model = language_model or new_language_model(folder / "language-model", text)
-            weights = add_reranked_systems(runs, outputs, model, text, lowercase, trust_remote_code)
-            comparison["language_model_weights"] = weights
-            chosen = "; ".join(f"{name}: {weight:g}" for name, weight in weights.items())
-            notes.append(f"The language model's weights, chosen on {dev}: {chosen}.")
-        if side == "target" and extras.blind_sheet is not None:
-            usual = [SUPERVISED, next(name for name in ranked if name != SUPERVISED)]
-            sheets.append(_blind_sheet(folder, text, outputs, extras.blind_sheet or usual))
-        seen, monolingual = text.vocabularies[target], text.monolingual.get(side)
-        for set_name, unseen in UnseenForms.of_sets(text.held_out, target, seen, monolingual).items():
-            title, systems = f"{set_name}, {direction}", outputs[set_name]
-            references = text.held_out[set_name].references[target]
-            baselines = [name for name in (SUPERVISED, BACK_TRANSLATION, SUPERVISED + WITH_LM) if name in systems]
-            scores = bootstrap_scores(systems, baselines, references, target, lowercase)
-            signed = signatures(target, references, lowercase)
-            coverage = {name: unseen.coverage(translations) for name, translations in systems.items()}
-            comparison.setdefault(set_name, {})[direction] = signed | {
-                "systems": {name: {key: asdict(one) for key, one in row.items()} for name, row in scores.items()},
-                "coverage": coverage,
-            }
-            table = significance_table(title, scores, baselines)
-            tables[set_name].append(replace(table, notes=[f"BLEU signature: {signed['bleu_signature']}", *notes]))
-            if coverage[SUPERVISED]["unseen"]:
-                tables[set_name].append(coverage_table(f"{title}: {COVERAGE_TITLE.lower()}", "System", coverage))
-            if set_name == ("test" if "test" in text.held_out else dev) and ranked[0] != SUPERVISED:
-                best, baseline = (scores[name]["bleu"] for name in (ranked[0], SUPERVISED))
-                summary.append(
-                    f"{title}: {best.score:.1f} BLEU, {best.against(SUPERVISED, baseline)} against {SUPERVISED}"
-                )
-            if set_name == dev:
-                examples[f"{title}: from {SUPERVISED} to {ranked[0]}"] = example_sentences(
-                    text.held_out[dev].inputs(source), references, systems[SUPERVISED], systems[ranked[0]]
-                )
+        direction, on_dev = f"{source}-{target}", outputs[side][dev]
+        unseen = UnseenForms.of_sets(text.held_out, target, text.vocabularies[target], text.monolingual.get(side))
+        for name, held_out in text.held_out.items():
+            found, own = _compared(
+                f"{name}, {direction}",
+                outputs[side][name],
+                held_out.references[target],
+                target,
+                lowercase,
+                unseen[name],
+            )
+            comparison.setdefault(name, {})[direction] = found
+            tables[name] += own
+        examples[f"{dev}, {direction}: from {SUPERVISED} to {ranked[0]}"] = example_sentences(
+            text.held_out[dev].inputs(source),
+            text.held_out[dev].references[target],
+            on_dev[SUPERVISED],
+            on_dev[ranked[0]],
+        )
     curves = {name: Curves(**read_json(run / HISTORY_NAME)) for name, run in runs.items()}
     shown = [*chain(*tables.values()), _cost_table(results, curves, ranked[0])]
-    shown += [*([extras.summary(comparison)] if extras.summary else []), *sheets]
-    title = f"Comparison: {' and '.join(text.languages)}"
+    shown += [*([extras.summary(comparison)] if extras.summary else []), *added]
+    title, summary = (
+        f"Comparison: {' and '.join(text.languages)}",
+        _summary(comparison, "test" if "test" in tables else dev),
+    )
     write_report(folder / REPORT_NAME, title, text.languages, summary, examples, shown, curves)
     write_json(folder / COMPARISON_NAME, comparison)
     return shown

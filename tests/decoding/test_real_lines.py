@@ -53,6 +53,8 @@ def test_what_has_nothing_to_translate_is_copied_and_what_is_invisible_is_blank(
 def test_capitals_are_read_as_the_words_that_they_spell(pair, dev):
     sentences = [row["en"] for row in dev]
     assert pair.translate([text.upper() for text in sentences], reverse=True) == pair.translate(sentences, reverse=True)
+    [[piece]] = pieces_of(pair.directions["forward"], ["老师买了TEACHER和STUDENT。"], 200)
+    assert piece.text == "老师买了TEACHER和STUDENT。"
 
 
 @pytest.mark.parametrize("beams", [1, 4])
@@ -69,6 +71,7 @@ def test_a_loop_is_never_written(pair, dev, beams):
 def test_only_more_repeats_than_the_source_has_are_a_loop():
     assert [is_loop("不，" * count, "no " * 6) for count in (3, 6, 7)] == [False, False, True]
     assert not is_loop("It costs 1000000... www.a.org, very very good", "x") and is_loop("I like the cat. " * 3, "x")
+    assert not is_loop("1月2月3月4月", "January to April")
     generator = random.Random(0)
     for _ in range(300):
         text = "".join(
