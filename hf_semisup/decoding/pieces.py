@@ -13,7 +13,6 @@ from hf_semisup.models.direction import Direction, Tokens
 _BOUNDARIES = (regex.compile(r"[,;:]\s+|[，；、،؛፣፤]"), regex.compile(r"[\s\u200b་]+"))
 _CASED_WORD = regex.compile(r"\p{Lu}[\p{Lu}\p{M}'’]*")
 _OUTPUT_RATIO = 1.5  # a translation may need so many times the tokens of its source
-_CAPITALS_RATIO = 1.5  # of tokens, from which a model is taken not to read capitals
 _FEWEST_CAPITALS = 6
 
 
@@ -47,8 +46,8 @@ def _fitting(direction: Direction, text: str, tokens: Tokens, limit: int) -> lis
     if not has_words(text):
         return [Piece(text, [])] if text else []
     if _is_in_capitals(text) and not (usual := _in_usual_case(direction, text)).isupper():
-        [usual_tokens], [frame] = direction.encode_sources([usual]), direction.encode_sources([""])
-        if len(tokens) - len(frame) >= _CAPITALS_RATIO * (len(usual_tokens) - len(frame)):
+        [usual_tokens] = direction.encode_sources([usual])
+        if len(tokens) > len(usual_tokens):
             return [Piece(one.text, one.tokens, True) for one in _fitting(direction, usual, usual_tokens, limit)]
     if len(tokens) <= limit or len(text) < 2:
         return [Piece(text, tokens[: direction.max_tokens])]

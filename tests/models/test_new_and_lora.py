@@ -35,6 +35,15 @@ def test_tokenizer_loses_no_character_even_after_reloading(rows, tmp_path):
         assert tokenizer.unk_token_id not in tokens
 
 
+def test_a_line_in_capitals_is_a_mark_and_the_usual_tokens_in_stock_code(tmp_path):
+    train_tokenizer(["the žena saw a cat.", "straße"] * 9, 400, 512).save_pretrained(tmp_path)
+    tokenizer, generator = AutoTokenizer.from_pretrained(tmp_path), random.Random(0)
+    assert tokenizer.encode("THE ŽENA SAW A CAT.")[1:] == tokenizer.encode("the žena saw a cat.")
+    for _ in range(300):
+        text = "".join(generator.choices([*"THEŽ AΩİẞ.1", "CAT", "a"], k=8)).strip()
+        assert tokenizer.decode(tokenizer.encode(text), skip_special_tokens=True) == text
+
+
 def test_the_decoder_does_not_see_later_tokens(pair):
     inputs = {"input_ids": torch.tensor([[300, 301, 0]])}
     logits = [
