@@ -24,3 +24,33 @@ def base_language(code: str) -> str:
     except LanguageTagError:
         return base
     return "tl" if found == "fil" else found  # as models and identifiers name it
+
+
+def script_of(code: str) -> str | None:
+    """The script that a code names or implies, as Hant for zh-TW. None if it is no valid code."""
+    try:
+        script = Language.get(code).maximize().script
+        return "Hang" if script == "Kore" else script
+    except LanguageTagError:
+        return None
+
+
+def _territory(code: str) -> str | None:
+    return Language.get(code).territory if script_of(code) else None
+
+
+def matching_codes(codes: list[str], language: str) -> list[str]:
+    """Those of a model's codes that stand for the language. One that names another script does not."""
+    if language in codes:
+        return [language]
+    bases = {base_language(language), *(("no", "nb") if base_language(language) in ("no", "nb") else ())}
+    related = [code for code in codes if base_language(code) in bases]
+    same_script = [code for code in related if script_of(code) == script_of(language)]
+    bare = [code for code in related if code.isalpha()]
+    fitting = same_script or bare
+    # Of fr and fr_CA, a plain fr means the first, and fa means Persian before Dari.
+    return (
+        [code for code in fitting if _territory(code) == _territory(language)]
+        or [code for code in fitting if not _territory(code)]
+        or fitting
+    )

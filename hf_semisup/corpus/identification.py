@@ -6,12 +6,11 @@ from functools import cache, cached_property
 from typing import Any
 
 import regex
-from langcodes import Language
 
 from hf_semisup.corpus.normalising import words
 from hf_semisup.corpus.pair_store import Pair
 from hf_semisup.errors import InputError
-from hf_semisup.languages import base_language
+from hf_semisup.languages import base_language, script_of
 
 SCRIPTS = (
     "Latin Han Cyrillic Arabic Devanagari Hiragana Katakana Hangul Greek Hebrew Thai Bengali Tamil Telugu Kannada "
@@ -20,7 +19,7 @@ SCRIPTS = (
 )
 _SCRIPT = regex.compile("|".join(rf"(?P<{name}>\p{{{name}}})" for name in SCRIPTS.split()) + r"|(?P<Other>\p{L})")
 _IDENTIFIER_NAMES = {"nb": "no"}
-_UNICODE_SCRIPTS = {"Hans": "Hani", "Hant": "Hani", "Jpan": "Hani", "Kore": "Hang"}
+_UNICODE_SCRIPTS = {"Hans": "Hani", "Hant": "Hani", "Jpan": "Hani"}
 _FEWEST_PAIRS_TO_SWAP, _FEWEST_PAIRS_TO_NAME = 3, 20  # fewer may mislead
 _JUDGED = 300  # sentences of a sample that the identifier sees
 _ENOUGH_TO_CALIBRATE = 100
@@ -104,7 +103,7 @@ def refuse_other_languages(pairs: list[Pair], languages: Pair, name: str) -> Non
 
 
 def _has_usual_script(sentences: list[str], language: str) -> bool:
-    code = Language.get(base_language(language)).maximize().script or "Latn"
+    code = script_of(base_language(language)) or "Latn"
     usual = _UNICODE_SCRIPTS.get(code, code)
     return sum(bool(regex.search(rf"\p{{Script={usual}}}", one)) for one in sentences) > len(sentences) / 2
 

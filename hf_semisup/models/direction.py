@@ -22,7 +22,7 @@ from transformers import (
 from hf_semisup.corpus.lines import tidy
 from hf_semisup.corpus.normalising import normalise
 from hf_semisup.errors import InputError
-from hf_semisup.languages import LANGUAGE_NAMES, base_language
+from hf_semisup.languages import LANGUAGE_NAMES, base_language, matching_codes
 from hf_semisup.models.lora import merged
 from hf_semisup.models.sharing import link_weights, shared_copy
 
@@ -32,6 +32,7 @@ ModelSource = str | Path | tuple[PreTrainedModel, PreTrainedTokenizerBase]
 DEFAULT_BEAMS = 4
 _SETTINGS_KEY = "hf_semisup"
 _USUAL_MAX_TOKENS = 512
+_MADLAD_TOKEN = regex.compile(r"<2[a-z]{2,3}(_\w+)?>")
 _LANGUAGE_TOKEN = regex.compile(r"[a-z]{2,3}_[A-Z][A-Za-z]{1,3}")
 
 
@@ -45,14 +46,10 @@ class _SpecialTokens:
 
 def _language_code(codes: list[str], language: str) -> str:
     """A multilingual tokenizer's own name for a language."""
-    if language in codes:
-        return language
+    if len(found := matching_codes(codes, language)) == 1:
+        return found[0]
     related = [code for code in codes if base_language(code) == base_language(language)]
-    if len(related) == 1 and not regex.search("[-_][A-Za-z]{4}$", language):
-        return related[0]
-    if simplified := [code for code in related if code.endswith("_Hans") and language in ("zh", "zh_CN", "zh-CN")]:
-        return simplified[0]
-    nearest = related or get_close_matches(language, codes, n=5, cutoff=0.3)
+    nearest = found or related or get_close_matches(language, codes, n=5, cutoff=0.3)
     raise InputError(f"The tokenizer has no language {language!r}. Its nearest codes are: {', '.join(nearest)}.")
 
 
@@ -238,10 +235,13 @@ class Direction:
         return _SpecialTokens(framed[:start], framed[start + len(bare) :])
 
     def _usual_prefix(self) -> str:
-        """T5's task prefix, or the token that tells an OPUS-MT model with several targets which to write."""
+        """T5's task prefix, or the token that tells MADLAD or a multilingual OPUS-MT model what to write."""
         source, target = base_language(self.source_lang), base_language(self.target_lang)
         if codes := [token[2:-2] for token in getattr(self.tokenizer, "supported_language_codes", ())]:
             return f">>{_language_code(codes, self.target_lang)}<< " if target else ""
+        if target and "t5" in self.model.config.model_type and "<2en>" in (vocabulary := self.tokenizer.get_vocab()):
+            codes = [token[2:-1] for token in vocabulary if _MADLAD_TOKEN.fullmatch(token)]
+            return f"<2{_language_code(codes, self.target_lang)}> "
         tasks = getattr(self.model.config, "task_specific_params", None) or {}
         if prefix := tasks.get(f"translation_{source}_to_{target}", {}).get("prefix"):
             return prefix

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES
 
 from benchmarks.textbook import round_trip_scores
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
@@ -11,6 +12,7 @@ from hf_semisup.decoding.backends import has_fast_path
 from hf_semisup.decoding.scoring import log_probs
 from hf_semisup.decoding.search import search
 from hf_semisup.decoding.translation import translate
+from hf_semisup.languages import matching_codes
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.export import export
 from tests.families import write_checkpoint
@@ -102,10 +104,37 @@ def test_a_model_that_cannot_tell_the_directions_apart_is_loaded_twice(rows, tmp
     assert make_pair(["bart"], tmp_path, rows).sharing == "none"
 
 
+@pytest.mark.parametrize(
+    ("codes", "expected"),
+    [
+        (
+            FAIRSEQ_LANGUAGE_CODES,
+            {"sv": "swe_Latn", "zh": "zho_Hans", "zh-TW": "zho_Hant", "no": "nob_Latn", "ar": "arb_Arab"},
+        ),
+        (
+            FAIRSEQ_LANGUAGE_CODES,
+            {"fa": "pes_Arab", "ko": "kor_Hang", "sw": "swh_Latn", "pt-BR": "por_Latn", "hin_Latn": None},
+        ),
+        (["zh_CN", "en_XX", "sv_SE"], {"zho_Hans": "zh_CN", "zh-TW": None, "eng": "en_XX", "swe_Latn": "sv_SE"}),
+        (["zh", "zh_Hant", "fr", "fr_CA"], {"zh-TW": "zh_Hant", "cmn": "zh", "fra": "fr"}),
+    ],
+)
+def test_any_spelling_of_a_language_finds_the_models_code(codes, expected):
+    assert {code: " ".join(matching_codes(codes, code)) or None for code in expected} == expected
+
+
+def test_madlad_gets_its_prefix(rows, tmp_path):
+    folder = write_checkpoint("t5", tmp_path / "t5", *([row[language] for row in rows] for language in ("zh", "en")))
+    model, tokenizer = (one.from_pretrained(folder) for one in (AutoModelForSeq2SeqLM, AutoTokenizer))
+    tokenizer.add_tokens(["<2en>", "<2zh>", "<2zh_Hant>", "<2back_translated>"])
+    pair = TranslationPair.from_models((model, tokenizer), (model, tokenizer), "zh-TW", "eng")
+    assert ([one.prefix for one in pair.directions.values()], pair.sharing) == (["<2en> ", "<2zh_Hant> "], "all")
+
+
 def test_an_unknown_language_code_is_refused_with_the_nearest(rows, tmp_path):
     folder = write_checkpoint("nllb", tmp_path / "nllb", [row["zh"] for row in rows], [row["en"] for row in rows])
     with pytest.raises(InputError, match="deu_Latn"):
-        Direction.load(folder, "de_Latn", "en")
+        Direction.load(folder, "deu_Cyrl", "en")
 
 
 @pytest.mark.parametrize(
