@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import nn
+from torch.serialization import register_package
 
 _CHECKPOINTING = ("activation_checkpointing", "gradient_checkpointing")  # the new name, and the old
 
@@ -23,3 +24,7 @@ def enable_checkpointing(model: nn.Module, **settings: Any) -> None:
 
 def cache_argument(function: Callable[..., Any]) -> str:
     return "cache" if "cache" in inspect.signature(function).parameters else "past_key_values"
+
+
+# Resuming on several CPU processes, 5.17 asks torch for the device cpu:0, which it does not know.
+register_package(100, lambda _: None, lambda storage, place: storage if place.startswith("cpu:") else None)

@@ -21,12 +21,14 @@ from benchmarks.textbook import Plain
 from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer
 from hf_semisup.cli.main import main
 from hf_semisup.decoding import stock
+from hf_semisup.decoding.search import search
 from hf_semisup.fast import backend as fast
 from hf_semisup.files import read_json
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.export import SETTINGS_NAME
 from hf_semisup.models.new.tokenizer import train_tokenizer
 from hf_semisup.models.tokens import PaddedExamples
+from hf_semisup.objective.round_trips import Route
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-c", "from hf_semisup.cli.main import main; main()"]
@@ -219,3 +221,22 @@ def public_api():
             ),
         ]
     return found
+
+
+def searched(direction, texts):
+    """The search's own best text for each, loops and all, as other engines give it."""
+    settings = direction.generation_settings()
+    found = search(
+        direction, direction.encode_sources(texts), [direction.length_limit(settings)] * len(texts), settings
+    )
+    return direction.decode([row[0].tokens for row in found])
+
+
+def pin_latents(monkeypatch):
+    """Later steps still search, but get the first one's latents, which rounding could otherwise change."""
+    round_trips, first = Route.round_trips, {}
+    monkeypatch.setattr(
+        Route,
+        "round_trips",
+        lambda route, texts, targets: first.setdefault(tuple(texts), round_trips(route, texts, targets)),
+    )

@@ -50,13 +50,13 @@ def preserve_random_state(device: torch.device) -> AbstractContextManager[None]:
     return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
 
 
-def _probe_scores(backend: Backend, direction: Direction) -> Tensor:
+def _probe_scores(backend: Backend, searcher: Backend, direction: Direction) -> Tensor:
     """Scores of fixed examples, and of a search's hypotheses. Those may tie, so their tokens are not compared."""
     sources, targets = direction.encode_sources(["a", "c b a"]), direction.encode_targets(["a", "a b c"])
     fixed = PaddedExamples.of(direction, [(source, target) for source in sources for target in targets])
     off = {name: value for name, value in STOCK_ONLY.items() if getattr(direction.model.generation_config, name, None)}
     settings = direction.generation_settings(num_beams=2, num_return_sequences=2, forced_eos_token_id=None, **off)
-    with backend.searching(direction) as search:
+    with searcher.searching(direction) as search:
         found = search(sources, [_PROBE_STEPS] * len(sources), settings)
     examples = [(source, one.tokens) for source, row in zip(sources, found, strict=True) for one in row]
     rescored = stock.log_probs(direction, PaddedExamples.of(direction, examples))
@@ -75,8 +75,12 @@ def has_fast_path(direction: Direction) -> bool:
         passed[model.device], tolerance = False, max(1e-4, 4 * torch.finfo(model.dtype).eps)
         try:
             with eval_mode(model), torch.autocast(model.device.type, enabled=False):
-                scores = _probe_scores(fast, direction), _probe_scores(stock, direction)
-            torch.testing.assert_close(*scores, rtol=tolerance, atol=1e-3, msg="its results differ")
+                found = _probe_scores(fast, fast, direction)
+                try:
+                    expected = _probe_scores(stock, stock, direction)
+                except RuntimeError:  # as 5.17's beam search does with separate vocabularies
+                    expected = _probe_scores(stock, fast, direction)
+            torch.testing.assert_close(found, expected, rtol=tolerance, atol=1e-3, msg="its results differ")
             passed[model.device] = True
         except Exception as error:  # whatever went wrong, the stock backend may still work
             logger.warning("The %s model takes the slower stock path, as the fast one fails: %s", direction.name, error)

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
+import transformers
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES
 
 from benchmarks.textbook import round_trip_scores
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
-from hf_semisup.corpus.repetition import is_loop
 from hf_semisup.decoding.backends import has_fast_path
 from hf_semisup.decoding.scoring import log_probs
 from hf_semisup.decoding.search import search
@@ -16,7 +16,16 @@ from hf_semisup.languages import matching_codes
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.export import export
 from tests.families import write_checkpoint
-from tests.tiny import Stock, assert_close, autograd_gradient, config, lines, step_gradient, translate_exported
+from tests.tiny import (
+    Stock,
+    assert_close,
+    autograd_gradient,
+    config,
+    lines,
+    searched,
+    step_gradient,
+    translate_exported,
+)
 
 PREFIXES = {"forward_prefix": "into en: ", "reverse_prefix": "into zh: "}
 MULTILINGUAL = {"m2m100": ("__zh__", "__en__"), "nllb": ("zho_Hans", "eng_Latn"), "mbart50": ("zh_CN", "en_XX")}
@@ -52,6 +61,8 @@ def test_family_trains_with_the_textbook_gradient_and_reloads_in_stock_code(fami
     pair = make_pair(families, tmp_path, rows)
     assert pair.sharing == ("all" if len(families) == 1 else "none")
     assert all(map(has_fast_path, pair.directions.values()))
+    if "opus-separate" in families and transformers.__version__.startswith("5.17"):
+        pytest.skip("stock beam search, which gives the answers, fails there with separate vocabularies")
     learning = {"max_steps": 50, "per_device_train_batch_size": 8, "learning_rate": 0.03, "generation_max_length": 50}
     SemiSupervisedTrainer(
         pair, config(tmp_path / "out", **learning), train_dataset=rows[:8], eval_dataset=dev[:4]
@@ -65,9 +76,11 @@ def test_family_trains_with_the_textbook_gradient_and_reloads_in_stock_code(fami
         texts = [plain.prefix + row[direction.source_lang] for row in dev[:4]]
         found = [plain.model.generate(**plain.tokenizer(text, return_tensors="pt"))[0] for text in texts]
         scored = lines(tmp_path / f"out/translations/dev.{direction.name}.txt")
-        compared = zip(plain.tokenizer.batch_decode(found, skip_special_tokens=True), scored, texts, strict=True)
-        sound = [(theirs.strip(), ours) for theirs, ours, text in compared if not is_loop(theirs, text)]
-        assert len(sound) > 1 and all(theirs == ours for theirs, ours in sound)
+        sources = [row[direction.source_lang] for row in dev[:4]]
+        assert [text.strip() for text in plain.tokenizer.batch_decode(found, skip_special_tokens=True)] == searched(
+            direction, sources
+        )
+        assert scored == translate(direction, sources)
         assert any(scored)
         if tokens := MULTILINGUAL.get(families[0]):
             source, target = plain.tokenizer.convert_tokens_to_ids(list(tokens[:: 1 if role == "forward" else -1]))
@@ -90,7 +103,7 @@ def test_family_trains_with_the_textbook_gradient_and_reloads_in_stock_code(fami
     direction, texts = again.directions["forward"], [row["zh"] for row in rows[:8]]
     direction.model.generation_config.num_beams = 1
     export(direction, tmp_path / "exported")
-    assert [text.strip() for text in translate_exported(tmp_path / "exported", texts)] == translate(direction, texts)
+    assert [text.strip() for text in translate_exported(tmp_path / "exported", texts)] == searched(direction, texts)
 
 
 def test_one_checkpoint_for_both_directions_is_stored_once(rows, tmp_path):

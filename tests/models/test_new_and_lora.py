@@ -17,6 +17,7 @@ from tests.tiny import (
     config,
     crash,
     lines,
+    pin_latents,
     step_gradient,
     translate_exported,
 )
@@ -95,6 +96,7 @@ def test_shared_weights_keep_their_gradient_in_bf16_after_a_pass_without_one(pai
 def test_loss_scaling_leaves_the_gradient_as_it_is(pair, rows, corpus, tmp_path, monkeypatch):
     data = {"train_dataset": rows[:4], "target_monolingual": lines(corpus / "mono.en")[:4]}
     options = {"method": "autoencoder", "k": 1}
+    pin_latents(monkeypatch)
     for module in pair.modules():  # rounding could tip a ReLU, and its whole gradient with it
         if hasattr(module, "activation_fn"):
             module.activation_fn = torch.nn.Softplus(beta=4)

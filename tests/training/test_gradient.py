@@ -11,7 +11,6 @@ from transformers import PreTrainedTokenizerFast
 from benchmarks.textbook import autoencoder, round_trip_scores
 from hf_semisup import TranslationPair
 from hf_semisup.models.direction import Direction
-from hf_semisup.objective.round_trips import Route
 from tests.tiny import (
     PLAIN_STEP,
     ROOT,
@@ -20,6 +19,7 @@ from tests.tiny import (
     autograd_gradient,
     launch_two,
     lines,
+    pin_latents,
     random_model,
     step_gradient,
     weights,
@@ -141,7 +141,7 @@ def test_label_smoothing_changes_the_gradient_but_not_the_posterior(pair, data, 
             each = torch.nn.functional.cross_entropy(logits, batch["labels"], label_smoothing=0.2, reduction="none")
             return -each.sum(1), (batch["labels"] != -100).sum(1)
 
-    forward, reverse = plain(pair)
+    forward, reverse = plain(pair.double())
     smooth_forward, smooth_reverse = (Smoothed(one.model, one.tokenizer) for one in (forward, reverse))
     sentences, (sources, targets) = (
         data["target_monolingual"],
@@ -257,12 +257,7 @@ def test_two_processes_give_the_gradient_log_and_scores_of_one(pair, trained, da
 
 @pytest.mark.parametrize("samples", [0, 256])  # rounding could turn a single draw to another latent
 def test_bf16_gives_every_parameter_its_gradient(pair, data, tmp_path, monkeypatch, samples):
-    search, first = Route.round_trips, {}
-
-    def repeating(route, sentences, targets):  # it still searches, but rounding cannot change the latents
-        return first.setdefault(tuple(sentences), search(route, sentences, targets))
-
-    monkeypatch.setattr(Route, "round_trips", repeating)
+    pin_latents(monkeypatch)
     options = {"posterior_samples": samples, "k": 2, "translator_weight": 1, **EIGHT}
     exact, _ = step_gradient(pair, tmp_path / "fp32", data, **options)
     found, _ = step_gradient(pair, tmp_path / "bf16", data, bf16=True, **options)
