@@ -29,6 +29,8 @@ _MODEL_FILE = re.compile(
 
 
 class TranslationPairConfig(PreTrainedConfig):
+    """The pair's own config, which the Trainer expects."""
+
     # It holds no sub-configs: sharing the live ones would reset the models' attention implementation.
     model_type = "translation_pair"
 

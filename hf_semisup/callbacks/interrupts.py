@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 
 class SaveOnInterrupt(TrainerCallback):
+    """Acts only inside `listening`."""
+
     def __init__(self) -> None:
         self._received = 0
         self._is_saving = False

@@ -46,8 +46,8 @@ def _token_details(model: str, languages: tuple[str, str], sides: list[list[str]
         tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     if hasattr(tokenizer, "set_tgt_lang_special_tokens"):
         tokenizer.tgt_lang = tokenizer.src_lang  # any will do: language tokens are not counted
-    surveys = (TokenStatistics.of(tokenizer, *one) for one in zip(sides, ("text", "text_target"), strict=True))
-    return [f"{language} {found}" for language, found in zip(languages, surveys, strict=True)]
+    statistics = (TokenStatistics.of(tokenizer, *one) for one in zip(sides, ("text", "text_target"), strict=True))
+    return [f"{language} {found}" for language, found in zip(languages, statistics, strict=True)]
 
 
 def main(arguments: list[str]) -> None:

@@ -17,6 +17,8 @@ def _shared_numbers(pair: Pair) -> list[str]:
 
 @dataclass(frozen=True)
 class Augmentation:
+    """Makes variants from `pairs`, and from those of them that have the same number on both sides."""
+
     pairs: PairStore
     with_numbers: list[Pair]
 

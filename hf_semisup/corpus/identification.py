@@ -138,7 +138,7 @@ class LanguageFilter:
         accepted |= {own} if own else set()
         odds = sorted(_odds_against(sentence, accepted)[1] for sentence in known)
         most = max(_FOREIGN_ODDS, odds[-len(odds) // 200 - 1] * (1 if is_recognised else 10) if len(odds) > 1 else 0)
-        # A small parallel text has too few words to spare the identifier, so the corpus lends its own.
+        # A small parallel text has too few words to spare the identifier, so the corpus's own are added.
         for sentence in _spread(self._sample, 3_000) if is_recognised and len(self._vocabulary) < 5_000 else ():
             if _identifier().classify(sentence)[0] == own:
                 self._vocabulary.update(words(sentence))

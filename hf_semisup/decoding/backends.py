@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 
 class Backend(Protocol):
+    """The modules `decoding.stock` and `fast.backend` are the two."""
+
     def log_probs(self, direction: Direction, rows: PaddedExamples, smoothing: float = 0.0, sampled: int = 0) -> Tensor:
         """See `scoring.log_probs`."""
 

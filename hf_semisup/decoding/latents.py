@@ -13,6 +13,8 @@ _SAMPLED_FROM_TOP = 10
 
 @dataclass(frozen=True)
 class Candidate:
+    """What a search proposes, before the guards have seen it."""
+
     text: str
     ended: bool
     # What the live search found, which saves scoring it again if its text gives the same tokens.
@@ -22,6 +24,8 @@ class Candidate:
 
 
 class LatentSource(Protocol):
+    """A live translator, a frozen one, or either with back-off."""
+
     @property
     def translator(self) -> Direction:
         """The model that searches."""

@@ -18,6 +18,8 @@ _FEWEST_CAPITALS = 6
 
 @dataclass(frozen=True)
 class Piece:
+    """What the model translates at once: a sentence, or part of a long one."""
+
     text: str
     tokens: Tokens  # none if there is nothing to translate, and the text is copied
     was_capitals: bool = False

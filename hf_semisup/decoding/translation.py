@@ -38,6 +38,8 @@ class Scored:
 
 @dataclass(frozen=True)
 class Reranker:
+    """The opposite direction, and the weight of its score."""
+
     reverse: Direction
     weight: float
 

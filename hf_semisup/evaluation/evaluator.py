@@ -64,6 +64,8 @@ def dev_metrics(found: dict[str, Evaluation], prefix: str) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Evaluator:
+    """Called with named sets, it translates and scores each in both directions."""
+
     model: TranslationPair
     args: TrainingArguments
     slice_tokens: int

@@ -47,6 +47,8 @@ class Curves:
 
 @dataclass(frozen=True)
 class Change:
+    """One sentence's translation at two moments."""
+
     source: str
     reference: str
     before: str

@@ -17,6 +17,8 @@ _SENTENCES_AT_ONCE = 2_000
 
 @dataclass(frozen=True)
 class BootstrapScore:
+    """One system's score under one metric."""
+
     score: float
     interval: float  # half the width of the 95% confidence interval
     p_values: dict[str, float]  # against each of the baselines, other than itself

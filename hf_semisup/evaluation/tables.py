@@ -20,6 +20,8 @@ SIGNIFICANCE_NOTE = (
 
 @dataclass(frozen=True)
 class Table:
+    """Cells of text, with notes below them. One without rows shows only its notes."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -69,7 +71,7 @@ def summary(results: dict[str, Any]) -> list[str]:
     if results["after"]["step"] == 0:
         lines.append("No checkpoint beat the starting models on the dev set, so they were kept.")
     elif results["train"]["used_monolingual_sentences"]:
-        lines.append("`hf-semisup compare` measures how much of that the monolingual text added.")
+        lines.append("To measure what the monolingual text added, run hf-semisup compare.")
     return [*lines, *filter(None, [results["note"]])]
 
 

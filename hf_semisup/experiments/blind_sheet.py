@@ -81,6 +81,8 @@ def sign_test(wins: int, losses: int) -> float:
 
 @dataclass(frozen=True)
 class Judgements:
+    """The counts of a filled sheet."""
+
     wins: dict[str, int]  # by system
     ties: int
     blank: int

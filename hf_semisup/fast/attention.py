@@ -16,6 +16,8 @@ _NAME = "hf_semisup"
 
 
 class Layout(Protocol):
+    """How the rows that reach attention are arranged."""
+
     def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, **settings: Any) -> Tensor:
         """From [rows, heads, length, head width] to [rows, length, heads, head width]."""
 

@@ -43,6 +43,8 @@ def supports_fast_search(settings: GenerationConfig) -> bool:
 
 @dataclass(frozen=True)
 class Beams:
+    """What the beam loop gives back through `generate`."""
+
     tokens: Tensor  # [sentences, beams, steps], best first, without the start token; -1 after the end
     log_probs: Tensor | None  # [sentences, beams]; None if the settings changed the model's scores
 

@@ -18,6 +18,8 @@ _USUAL_MAX_TOKENS = 1_024
 
 @dataclass(frozen=True)
 class LanguageModel:
+    """Any causal model with its tokenizer."""
+
     model: PreTrainedModel
     tokenizer: PreTrainedTokenizerBase
 

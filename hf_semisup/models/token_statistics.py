@@ -11,6 +11,8 @@ from hf_semisup.corpus.statistics import spread
 
 @dataclass(frozen=True)
 class TokenStatistics:
+    """The tokens in each of some texts, and the share of their characters that become unknown."""
+
     lengths: list[int]
     unknown_share: float
     lost: str  # the commonest characters that become unknown tokens

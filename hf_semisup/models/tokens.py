@@ -18,6 +18,8 @@ _MAX_TREE_TOKENS = 1_024  # attention within a prefix tree is quadratic
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """One result of a search."""
+
     tokens: Tokens  # without the start token; with EOS unless it was cut off
     log_prob: float | None  # the model's own, where the search knows it
 

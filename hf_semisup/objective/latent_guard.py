@@ -22,6 +22,8 @@ def _overlap(first: set[str], second: set[str]) -> float:
 
 @dataclass(frozen=True)
 class LatentGuard:
+    """Finds the faults of latents in one language."""
+
     most_overlap: float
     script: regex.Pattern | None
     own_words: set[str]  # those that only the latents' side of the parallel text has

@@ -18,6 +18,8 @@ REJECTIONS = (*FAULTS, "empty", "cut_off")
 
 @dataclass(frozen=True)
 class Latent:
+    """One translation of a monolingual sentence, as an example for each model."""
+
     text: str
     translation: Example  # sentence to latent, for the translator
     reconstruction: Example  # latent to sentence, for the reconstructor
@@ -26,6 +28,8 @@ class Latent:
 
 @dataclass(frozen=True)
 class RoundTrip:
+    """A monolingual sentence with its usable latents."""
+
     sentence: str
     latents: list[Latent]
 

@@ -15,6 +15,8 @@ def entries(text: str) -> list[list[str]]:
 
 @dataclass(frozen=True)
 class Grammar:
+    """Two languages, and a function that draws a sentence pair."""
+
     languages: tuple[str, str]
     sentence: Callable[[random.Random], Pair]
 

@@ -36,6 +36,8 @@ _EMBEDDING_LENGTH = 1.6
 
 @dataclass(frozen=True)
 class ModelSize:
+    """The options that size a new model."""
+
     width: int
     encoder_layers: int
     decoder_layers: int

@@ -8,6 +8,8 @@ from transformers.models.auto.configuration_auto import AutoConfig
 
 
 class RNNSearchConfig(PreTrainedConfig):
+    """RNNsearch's sizes and special tokens."""
+
     model_type = "rnnsearch"
 
     vocab_size: int = 30_000

@@ -15,6 +15,8 @@ _CACHE = cache_argument(Seq2SeqLMOutput)
 
 
 class RNNSearchEncoder(nn.Module):
+    """A bidirectional GRU."""
+
     main_input_name = "input_ids"
 
     def __init__(self, config: RNNSearchConfig) -> None:
@@ -37,6 +39,8 @@ class RNNSearchEncoder(nn.Module):
 
 
 class RNNSearchDecoder(nn.Module):
+    """A GRU with additive attention and a maxout layer."""
+
     def __init__(self, config: RNNSearchConfig) -> None:
         super().__init__()
         width = config.hidden_size
@@ -78,6 +82,8 @@ def _remember(cache: DynamicCache, states: Tensor) -> None:
 
 
 class RNNSearchForConditionalGeneration(PreTrainedModel, GenerationMixin):
+    """What `AutoModelForSeq2SeqLM` loads for the model type rnnsearch."""
+
     config_class = RNNSearchConfig
     _input_embed_layer = "embed_tokens"
     _tied_weights_keys = {"lm_head.weight": "encoder.embed_tokens.weight"}  # noqa: RUF012 (as transformers declares it)
