@@ -7,6 +7,7 @@ os.environ |= {
     "CUDA_VISIBLE_DEVICES": "",
 }
 
+import gc
 import io
 import sys
 from types import SimpleNamespace
@@ -18,6 +19,12 @@ from hf_semisup import SemiSupervisedTrainer, TranslationPair
 from hf_semisup.cli.main import main
 from hf_semisup.experiments.demo.zh_en import CHINESE_ENGLISH
 from tests.tiny import config, read_rows
+
+
+@pytest.fixture(scope="session", autouse=True)
+def frozen_imports():
+    """Every `train()` collects garbage, which would otherwise walk all that torch and transformers have made."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

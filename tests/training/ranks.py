@@ -1,5 +1,6 @@
 """Runs the trainings of a JSON job under a launcher."""
 
+import gc
 import json
 import sys
 import time
@@ -17,6 +18,7 @@ class LateMainProcess(TrainerCallback):
         time.sleep(0.3 if state.is_world_process_zero else 0)
 
 
+gc.freeze()  # see conftest.py
 job = json.loads(Path(sys.argv[1]).read_text())
 for folder, options in job["runs"].items():
     args, pair = config(folder, **options), TranslationPair.from_pretrained(job["model"])

@@ -1,5 +1,6 @@
 """Real processes that are killed, interrupted, short of memory, or spread over two launchers."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -34,6 +35,7 @@ def command(corpus, folder):
     files = ["--train", corpus / "train", "--target_monolingual", corpus / "mono.en", "--output_dir", folder / "out"]
     steps = ["--max_steps", STEPS, "--supervised_steps", 10, "--save_steps", 1, "--save_total_limit", 2]
     rest = ["--bf16", "false", "--hub_dir", folder / "hub", "--resume_from_checkpoint", "true"]
+    rest += ["--filter_text", "false"]  # each of the many processes would load the language identifier
     return list(map(str, ["train", "--source_lang", "zh", "--target_lang", "en", *size, *files, *steps, *rest]))
 
 
@@ -42,6 +44,7 @@ def main_until_signal(arguments, log, *moment):
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     hf_semisup.evaluation.report._chart = lambda *_: ""
+    gc.freeze()
     kill_at_write(*moment)
     main(arguments)
 

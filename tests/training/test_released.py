@@ -67,7 +67,7 @@ def resumed(folder, *options):
 @pytest.mark.parametrize("step", [2, 7], ids=["estimated", "fixed"])
 def test_a_time_budget_resumes(stored, clock, step):
     clock.tick = 0.1
-    train = resumed("timed", "--resume_from_checkpoint", f"timed/checkpoint-{step}")["train"]
+    train = resumed("timed", "--resume_from_checkpoint", f"timed/checkpoint-{step}", "--save_strategy", "no")["train"]
     assert train["resumed_from_step"] == step < train["steps"] and train["monolingual_sentences"]
     assert train["steps"] == 8 if step == 7 else train["seconds"] == pytest.approx(1.8, abs=0.25), train
 
