@@ -10,11 +10,11 @@ import hf_semisup
 from hf_semisup import SemiSupervisedTrainer
 from tests.tiny import ROOT, public_api
 
-LAYERS = (
-    "errors files languages hardware versions methods options corpus models fast decoding pair objective evaluation"
-)
-LAYERS += " hub callbacks unsupported config settings model_setup resuming results"
-LAYERS += " training_run time_estimate trainer experiments cli __init__"
+LAYERS = """
+errors files terminal languages hardware versions methods options corpus models fast decoding pair objective evaluation
+hub callbacks unsupported config settings model_setup resuming results training_run time_estimate trainer experiments
+cli __init__
+"""
 
 
 def test_imports_point_only_to_earlier_layers():

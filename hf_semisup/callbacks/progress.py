@@ -7,6 +7,7 @@ from tqdm.auto import tqdm
 from transformers import ProgressCallback, TrainerControl, TrainerState, TrainingArguments
 
 from hf_semisup.callbacks.schedule import UNKNOWN_STEPS, Schedule
+from hf_semisup.terminal import progress_bar
 
 
 class Progress(ProgressCallback):
@@ -22,9 +23,7 @@ class Progress(ProgressCallback):
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         is_hidden = args.disable_tqdm or not state.is_world_process_zero
         layout = "{percentage:3.0f}%|{bar}| {desc}"
-        self.training_bar: Any = tqdm(
-            total=1, bar_format=layout, dynamic_ncols=True, leave=False, disable=is_hidden or None
-        )
+        self.training_bar: Any = progress_bar(total=1, bar_format=layout, is_hidden=is_hidden)
         self._phase = ""
 
     def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:

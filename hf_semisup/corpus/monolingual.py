@@ -14,8 +14,6 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tqdm import tqdm
-
 from hf_semisup.corpus.cleaning import LineCounts, Rules, sentence_rules
 from hf_semisup.corpus.identification import LanguageFilter
 from hf_semisup.corpus.lines import digest_of
@@ -27,6 +25,7 @@ from hf_semisup.corpus.sentences import TextFiles, sentences_of
 from hf_semisup.corpus.statistics import describe_sentences
 from hf_semisup.errors import InputError
 from hf_semisup.files import read_json, staged_folder, write_json
+from hf_semisup.terminal import progress_bar
 
 if TYPE_CHECKING:
     from datasets import Dataset, IterableDataset
@@ -113,7 +112,7 @@ class MonolingualText:
         folder, counts, lines = Path(mkdtemp()), LineCounts(), self._lines(self._source)
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         first = lines if is_files or hasattr(self._source, "__len__") else islice(lines, ENDLESS_AFTER)
-        shown = tqdm(first, f"Cleaning {self.name}", unit=" lines", unit_scale=True, delay=1, leave=False, disable=None)
+        shown = progress_bar(first, f"Cleaning {self.name}", unit=" lines", unit_scale=True, delay=1)
         with (folder / _SENTENCES_NAME).open("w", encoding="utf-8", newline="\n") as file:
             digest = digest_of(line for line in self._cleaned(shown, counts) if file.write(f"{line}\n"))
         counts.kept = sum(1 for _ in _read(folder))

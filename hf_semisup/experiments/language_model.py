@@ -5,7 +5,6 @@ from itertools import islice
 from pathlib import Path
 
 import torch
-from tqdm import trange
 from transformers import GPT2Config, GPT2LMHeadModel, get_linear_schedule_with_warmup
 
 from hf_semisup.corpus.batching import BatchSize, EndlessBatches, Position
@@ -18,6 +17,7 @@ from hf_semisup.models.language_model import LanguageModel
 from hf_semisup.models.new.muon import Muon
 from hf_semisup.models.new.spec import MAX_POSITIONS
 from hf_semisup.models.new.tokenizer import train_tokenizer
+from hf_semisup.terminal import progress_bar
 
 _BATCH = BatchSize(1_024, in_tokens=True)
 _TOKENIZER_LINES = 100_000
@@ -58,7 +58,7 @@ def train_language_model(text: MonolingualText, folder: Path, steps: int | None 
     batches = EndlessBatches(text.shuffled, lengths, MAX_POSITIONS, _BATCH, f"{seed}", text.name, Position())
     optimiser = Muon(model, torch.float32, 0.1, lr=_RATE, betas=(0.9, 0.99), eps=1e-8)
     schedule = get_linear_schedule_with_warmup(optimiser, steps // 20, steps)
-    for _ in trange(steps, desc="Language model", disable=None):
+    for _ in progress_bar(range(steps), "Language model"):
         rows = new.encode(next(batches))
         with quick_dropout(model, device):
             loss = -new.token_log_probs(rows).sum() / sum(len(row) - 1 for row in rows)
