@@ -118,4 +118,4 @@ def test_what_is_set_on_the_trainers_arguments_afterwards_holds(pair, rows, tmp_
 def test_the_bar_shows_where_only_standard_output_is_a_terminal(pair, rows, tmp_path, capsys, monkeypatch, is_terminal):
     monkeypatch.setattr("sys.stdout.isatty", lambda: is_terminal)
     SemiSupervisedTrainer(pair, config(tmp_path, max_steps=1, disable_tqdm=False), train_dataset=rows).train()
-    assert ("100%|" in capsys.readouterr().err) == is_terminal
+    assert ("| step 1/1, 00:00 left" in capsys.readouterr().err) == is_terminal
