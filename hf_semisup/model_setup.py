@@ -75,9 +75,7 @@ def extend_vocabularies(model: TranslationPair, text: TrainingText, optimizer: O
             sum(map(own.__getitem__, missing)) > _SHARE_WORTH_EMBEDDINGS * own.total() for own in counts.values()
         )
         for one, tokenizer in zip(group, tokenizers, strict=True):
-            fast_path = one.fast_path
             Direction.__init__(one, one.model, tokenizer, one.source_lang, one.target_lang, one.prefix)
-            one.fast_path = fast_path
             for layer in (one.model.get_input_embeddings(), one.model.get_output_embeddings()) if is_common else ():
                 layer.requires_grad_(True)
         names = " and ".join(one.name for one in group)

@@ -114,8 +114,13 @@ class MonolingualText:
         first = lines if is_files or hasattr(self._source, "__len__") else islice(lines, ENDLESS_AFTER)
         shown = progress_bar(first, f"Cleaning {self.name}", unit=" lines", unit_scale=True, delay=1)
         with (folder / _SENTENCES_NAME).open("w", encoding="utf-8", newline="\n") as file:
-            digest = digest_of(line for line in self._cleaned(shown, counts) if file.write(f"{line}\n"))
-        counts.kept = sum(1 for _ in _read(folder))
+
+            def written(line: str) -> str:
+                file.write(f"{line}\n")
+                counts.kept += 1
+                return line
+
+            digest = digest_of(map(written, self._cleaned(shown, counts)))
         if (foreign := counts.dropped["other language"]) > _MOST_FOREIGN * (foreign + counts.kept):
             raise InputError(
                 f"{self.name} should be {self._language}, but {foreign / (foreign + counts.kept):.0%} of it is not, as "
