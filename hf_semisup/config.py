@@ -92,7 +92,7 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
                 if not (low <= value <= high and math.isfinite(value)):
                     bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
                     raise InputError(f"{field.name} is {value}. It must be {bounds}.")
-        for name in ("method", "latent_search", "synthetic_side", "train_sampling_strategy"):
+        for name in ("method", "latent_search", "synthetic_side", "extend_vocabulary", "train_sampling_strategy"):
             choices = self.__dataclass_fields__[name].metadata["choices"]
             if getattr(self, name) not in (*choices, self.__dataclass_fields__[name].default):
                 raise InputError(f"{name} is {getattr(self, name)!r}. Choose from {', '.join(choices)}.")

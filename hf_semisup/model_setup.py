@@ -49,10 +49,14 @@ def _characters(text: TrainingText) -> dict[str, Counter[str]]:
     return counts
 
 
-def extend_vocabularies(model: TranslationPair, text: TrainingText, optimizer: Optimizer | None) -> list[str]:
+def fit_vocabularies(
+    model: TranslationPair, text: TrainingText, optimizer: Optimizer | None, extension: str, trim: bool
+) -> list[str]:
     """Add the characters that a model cannot read or write. Gives a line about each model that has changed."""
     directions, lines = list(model.directions.values()), list[str]()
-    if not any(missing_characters(one.tokenizer, "\U0010fffd", "text") for one in directions):  # they spell in bytes
+    if extension == "none" or not any(
+        missing_characters(one.tokenizer, "\U0010fffd", "text") for one in directions
+    ):  # they spell in bytes
         return lines
     counts, names_before = _characters(text), {weight: name for name, weight in model.named_parameters()}
     for group in (

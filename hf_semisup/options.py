@@ -112,6 +112,12 @@ class SemiSupervisedOptions:
         "Share of the pairs that also give a variant: joined, in capitals, or with a new number. "
         "Default: 0, or 0.1 in long runs of new models.",
     )
+    extend_vocabulary: str | None = option(
+        None,
+        "What a pretrained tokenizer may gain from the training text. subwords includes characters. Default: subwords.",
+        choices=["subwords", "characters", "none"],
+    )
+    trim_vocabulary: bool = option(False, "Drop the tokens of a pretrained model that neither language needs.")
     lora_rank: int | None = option(None, "Train LoRA adapters of this rank in place of all the weights.")
     lora_alpha: int | None = option(None, "LoRA's scale. Default: twice the rank.")
     collapse_ratio: float = option(
@@ -139,10 +145,17 @@ class RunOptions:
     synthetic: str | None = option(None, "Synthetic pairs that you made elsewhere.")
     encoding: str = option("utf-8", "Encoding of all the text files.")
     filter_text: bool = option(True, "Split raw text and drop noise. false takes the text as it is, unchecked.")
-    forward_model: str | None = option(None, "Folder or Hub name of a source-to-target model. Default: a new one.")
-    reverse_model: str | None = option(None, "Folder or Hub name of a target-to-source model. Default: a new one.")
+    forward_model: str | None = option(
+        None,
+        "Folder or Hub name of a source-to-target model. Default: the reverse model where it can serve, or a new one.",
+    )
+    reverse_model: str | None = option(None, "The same for the target-to-source model.")
     forward_prefix: str | None = option(None, "Text before each input of the forward model, as T5 needs.")
     reverse_prefix: str | None = option(None, "Text before each input of the reverse model.")
+    related_source_lang: str | None = option(
+        None, "If a multilingual model lacks the source language: one that it has, from which the new token starts."
+    )
+    related_target_lang: str | None = option(None, "The same for the target language.")
     trust_remote_code: bool = option(False, "Run code that comes with the models.")
     architecture: str | None = option(None, "Of new models. Default: marian.", choices=ARCHITECTURES)
     sharing: str | None = option(

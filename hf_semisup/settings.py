@@ -97,6 +97,8 @@ class Settings(LossSettings, BatchSettings):
     weight_decay: float
     bf16: bool
     fp16: bool
+    extend_vocabulary: str
+    trim_vocabulary: bool
     lora_rank: int | None
     lora_alpha: int | None
     logging_steps: float
@@ -183,7 +185,11 @@ def _defaults(
         usual = _SAMPLED_TOKENS if is_packed and model.is_new and len(forward.tokenizer) > 4 * _SAMPLED_TOKENS else 0
         return usual if method.sampled_softmax is None else method.sampled_softmax
 
-    constants = asdict(preset) | asdict(method) | {"top_k_share": 1.0, "data_seed": config.seed}
+    constants = (
+        asdict(preset)
+        | asdict(method)
+        | {"top_k_share": 1.0, "data_seed": config.seed, "extend_vocabulary": "subwords"}
+    )
     constants |= {"slice_tokens": _slice_tokens(model, config.device), "backoff": corpora.backoff_name}
     return {name: partial(constants.get, name) for name in constants} | {
         "k": k,

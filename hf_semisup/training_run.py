@@ -28,7 +28,7 @@ from hf_semisup.evaluation.evaluator import Evaluator
 from hf_semisup.evaluation.metric import Scorer
 from hf_semisup.evaluation.tables import score_tables, summary
 from hf_semisup.methods import SUPERVISED
-from hf_semisup.model_setup import configure_models, extend_vocabularies
+from hf_semisup.model_setup import configure_models, fit_vocabularies
 from hf_semisup.objective.batches import StepBatches
 from hf_semisup.objective.corpora import ROUTES, Corpora
 from hf_semisup.objective.meter import Meter
@@ -93,10 +93,11 @@ class TrainingRun:
         """Begin anew or from a checkpoint, and say what the run will do. `optimizer` is one that exists already."""
         if not self.corpora.pairs:
             raise InputError("Training needs parallel text. Give train_dataset.")
-        state, lines = RunState.load(checkpoint) if checkpoint else RunState(untrained=is_untrained(self.model)), []
+        state = RunState.load(checkpoint) if checkpoint else RunState(untrained=is_untrained(self.model))
         if checkpoint and state.format_version == 1:
             self._migrate(state, checkpoint, can_replace_models=optimizer is None)
-        if state.extends_vocabulary and (lines := extend_vocabularies(self.model, self.text, optimizer)):
+        asked = resolve(self.config, self.corpora, state.untrained, state.settings or None)
+        if lines := fit_vocabularies(self.model, self.text, optimizer, asked.extend_vocabulary, asked.trim_vocabulary):
             self._prepare_models()
         self._resolve(state)
         self.checkpoint = checkpoint

@@ -12,11 +12,11 @@ from typing import Any
 from safetensors import SafetensorError
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from hf_semisup.callbacks.migrations import from_version_1, version_1_trial
+from hf_semisup.callbacks.migrations import migrated, version_1_trial
 from hf_semisup.errors import InputError, TrainingError
 from hf_semisup.files import read_json, write_json
 
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3
 RECORD_NAME = "run_state.json"
 START_NAME = "start"
 RESULTS_NAME = "results.json"
@@ -35,7 +35,6 @@ class RunState:
     format_version: int = CHECKPOINT_VERSION
     settings: dict[str, Any] = field(default_factory=dict)
     untrained: bool = False  # at step 0
-    extends_vocabulary: bool = True
     fixed: dict[str, Any] = field(default_factory=dict)  # facts that must not change on resuming
     positions: dict[str, dict[str, int]] = field(default_factory=dict)
     snapshots: dict[str, str] = field(default_factory=dict)  # frozen translators, by side
@@ -63,7 +62,7 @@ class RunState:
             raise InputError(
                 f"{checkpoint} has no optimiser state, as with save_only_model. Start anew from its models."
             )
-        return cls(**from_version_1(stored) if stored["format_version"] == 1 else stored)
+        return cls(**migrated(stored))
 
     def require_same(self, fixed: dict[str, Any]) -> None:
         """Note these facts, or refuse if the checkpoint has noted others."""

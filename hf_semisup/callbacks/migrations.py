@@ -1,4 +1,4 @@
-"""What checkpoints of format version 1 need in order to resume."""
+"""What checkpoints of earlier format versions need in order to resume."""
 
 import math
 from pathlib import Path
@@ -18,7 +18,7 @@ _WHERE_NOT_STORED = {
 }
 
 
-def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     settings, budget = _WHERE_NOT_STORED | stored["settings"], stored.pop("budget")
     if settings["top_k_share"] == 0:  # it searched one latent
         settings |= {"k": 1, "top_k_share": 1.0}
@@ -33,6 +33,18 @@ def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
         "used_sentences": stored["monolingual_sentences"],
         "extends_vocabulary": False,
     }
+
+
+def _from_version_2(stored: dict[str, Any]) -> dict[str, Any]:
+    extension = "characters" if stored.pop("extends_vocabulary") else "none"
+    return stored | {"settings": stored["settings"] | {"extend_vocabulary": extension, "trim_vocabulary": False}}
+
+
+def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's stored state with today's fields. Its `format_version` stays."""
+    for step in (_from_version_1, _from_version_2)[stored["format_version"] - 1 :]:
+        stored = step(stored)
+    return stored
 
 
 def version_1_trial(output_dir: Path) -> Path:
