@@ -8,18 +8,19 @@ from transformers import Seq2SeqTrainingArguments
 from hf_semisup.errors import InputError
 from hf_semisup.hardware import has_accelerator, undo_launcher_thread_limit
 from hf_semisup.methods import METHODS
-from hf_semisup.options import MAX_K, MUON, SemiSupervisedOptions, option
+from hf_semisup.options import MAX_K, MUON, SCALED_ADAMW, SemiSupervisedOptions, option
 from hf_semisup.unsupported import GENERATES, REFUSED
 
 _NAMES_BY_RANGE = {
-    (0, 1): "top_k_share word_dropout subword_dropout augmented_share "
+    (0, 1): "top_k_share closing_share student_noise word_dropout subword_dropout augmented_share "
     "max_oov_ratio collapse_ratio label_smoothing_factor",
     (0, math.inf): "target_weight source_weight reconstructor_weight translator_weight synthetic_weight ramp_steps "
     "supervised_steps learning_rate sampled_softmax",
     (0.001, math.inf): "time_budget num_train_epochs",
     (1, math.inf): "lora_alpha per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps "
-    "monolingual_batch_size batch_tokens slice_tokens",
+    "monolingual_batch_size batch_tokens slice_tokens steps_per_search",
     (1, MAX_K): "k generation_num_beams",
+    (0, MAX_K): "round_trip_beams",
     (0, 4_096): "posterior_samples",
     (1, 4_096): "lora_rank",
     (2, 4_096): "max_sentence_tokens",
@@ -70,7 +71,9 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
         # The parent checks and fills in options that are ours to resolve, so it sees placeholders for the moment.
         placeholders = {"optim": "adamw_torch", "warmup_steps": 0, "eval_strategy": "steps", "greater_is_better": True}
         placeholders |= {"eval_steps": 1, "save_steps": 1}
-        placeholders = {name: value for name, value in placeholders.items() if getattr(self, name) in (None, MUON)}
+        placeholders = {
+            name: value for name, value in placeholders.items() if getattr(self, name) in (None, MUON, SCALED_ADAMW)
+        }
         placeholders |= {"use_cpu": self.use_cpu or not has_accelerator(), "load_best_model_at_end": False}
         own = {name: getattr(self, name) for name in (*placeholders, "do_eval")}
         self.__dict__ |= placeholders

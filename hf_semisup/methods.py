@@ -1,6 +1,6 @@
 """A method is a named set of values for the one loss."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -8,19 +8,26 @@ class Method:
     """The fields are options of `SemiSupervisedConfig`, which explains them. The defaults are the paper's."""
 
     k: int = 10
+    top_k_share: float = 1.0
     posterior_samples: int = 0
+    calibrated_posterior: bool = False
+    steps_per_search: int = 1
     target_weight: float = 0.1
     source_weight: float = 0.1
     reconstructor_weight: float = 1.0
     translator_weight: float = 1.0
     frozen_translator: bool = False
+    student_noise: float = 0.0
     copy_guard: bool = False
+    synthetic_tag: str = ""
+    closing_share: float = 0.0
     sampled_softmax: int | None = None  # None leaves it to the models' preset
 
 
-def _guarded(weight: float, k: int = 1, **values: float) -> Method:
-    return Method(k=k, target_weight=weight, source_weight=weight, copy_guard=True, **values)  # type: ignore[arg-type]
-
+# What helps whichever way the latents are used. Nearly every vocabulary has the tag, and hardly a sentence starts so.
+_SHARED = Method(
+    k=1, target_weight=1.0, source_weight=1.0, steps_per_search=8, copy_guard=True, synthetic_tag="|", closing_share=0.1
+)
 
 ROUND_TRIP = "round-trip"
 SUPERVISED = "supervised"
@@ -31,11 +38,13 @@ REVERSE_SELF_TRAINING = "reverse-self-training"
 METHODS = {
     SUPERVISED: Method(target_weight=0.0, source_weight=0.0),
     AUTOENCODER: Method(sampled_softmax=0),
-    BACK_TRANSLATION: _guarded(1.0, translator_weight=0.0, frozen_translator=True),
-    "iterative-back-translation": _guarded(1.0, translator_weight=0.0),
-    "self-training": _guarded(0.1, reconstructor_weight=0.0),
-    REVERSE_SELF_TRAINING: Method(
-        k=1, target_weight=1.0, source_weight=0.0, translator_weight=0.0, frozen_translator=True
+    BACK_TRANSLATION: replace(_SHARED, translator_weight=0.0, frozen_translator=True),
+    "iterative-back-translation": replace(_SHARED, translator_weight=0.0),
+    "self-training": replace(_SHARED, reconstructor_weight=0.0, frozen_translator=True, student_noise=0.1),
+    REVERSE_SELF_TRAINING: replace(
+        _SHARED, source_weight=0.0, translator_weight=0.0, frozen_translator=True, copy_guard=False
     ),
-    ROUND_TRIP: _guarded(1.0, k=2, posterior_samples=1, translator_weight=0.0),
+    ROUND_TRIP: replace(
+        _SHARED, k=4, top_k_share=0.3, posterior_samples=1, calibrated_posterior=True, translator_weight=0.0
+    ),
 }

@@ -8,6 +8,7 @@ from hf_semisup.methods import METHODS, ROUND_TRIP
 
 MAX_K = 256
 MUON = "muon"
+SCALED_ADAMW = "scaled_adamw"
 ARCHITECTURES = ("marian", "rnnsearch")
 NEW_MODEL_OPTIONS = (
     "architecture",
@@ -37,10 +38,16 @@ class SemiSupervisedOptions:
     )
     top_k_share: float | None = option(
         None,
-        "The share of the joint steps, at their end, that search k latents; the others search one. Default: 1.",
+        "The share of the joint steps, at their end, that search k latents and not one. Default: the method's.",
     )
     posterior_samples: int | None = option(
         None, "Latents drawn from the posterior for the gradient; 0 weighs them all exactly. Default: the method's."
+    )
+    calibrated_posterior: bool | None = option(
+        None, "Weigh the latents with reconstruction and length weights that are fitted on dev. Default: the method's."
+    )
+    steps_per_search: int | None = option(
+        None, "Steps whose latents are searched at once, which is quicker and a little stale. Default: the method's."
     )
     target_weight: float | None = option(None, "Weight of the target-language text. Default: the method's.")
     source_weight: float | None = option(None, "Weight of the source-language text. Default: the method's.")
@@ -52,6 +59,9 @@ class SemiSupervisedOptions:
     )
     frozen_translator: bool | None = option(
         None, "Take latents from a snapshot made when the joint steps begin. Default: the method's."
+    )
+    student_noise: float | None = option(
+        None, "Share of the tokens hidden from a model that learns its own latents. Default: the method's."
     )
     copy_guard: bool | None = option(
         None,
@@ -72,7 +82,9 @@ class SemiSupervisedOptions:
     ramp_steps: float = option(
         0.0, "Joint steps over which the monolingual weights rise from 0. Below 1, a share of the joint steps."
     )
-    synthetic_tag: str = option("", "Text put before every machine-made input, such as <bt>.")
+    synthetic_tag: str | None = option(
+        None, "Text put before every machine-made input. Default: the method's, or none without parallel text."
+    )
     synthetic_weight: float = option(1.0, "Weight of the synthetic pairs that you bring.")
     synthetic_side: str = option(
         "source",
@@ -84,7 +96,10 @@ class SemiSupervisedOptions:
     )
     max_sentence_tokens: int = option(256, "Longer training sentences are skipped and counted.")
     supervised_steps: int | None = option(
-        None, "Steps on parallel text alone before the joint ones. Default: 0, or half of the run for new models."
+        None, "Steps on parallel text alone before the joint ones. Default: up to an epoch, or half of the run if new."
+    )
+    closing_share: float | None = option(
+        None, "The share of the steps, at the run's end, on parallel text alone. Default: the method's."
     )
     time_budget: float | None = option(
         None, "Minutes of training steps, in place of max_steps. Evaluation and saving come on top."
@@ -122,6 +137,9 @@ class SemiSupervisedOptions:
     lora_alpha: int | None = option(None, "LoRA's scale. Default: twice the rank.")
     collapse_ratio: float = option(
         0.5, "Stop when a direction's dev BLEU is below this share of its best twice running. 0 never stops."
+    )
+    round_trip_beams: int | None = option(
+        None, "Most beams that dev may choose for round-trip decoding; 0 turns it off. Default: by models and hardware."
     )
     metric: str | None = option(None, "An `evaluate` metric to load by name, and to score beside BLEU and chrF.")
     lowercase: bool = option(False, "Ignore letter case in BLEU and chrF.")

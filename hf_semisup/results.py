@@ -8,6 +8,7 @@ from transformers import TrainerState
 
 from hf_semisup.callbacks.checkpoints import HISTORY_NAME, REPORT_NAME, RESULTS_NAME, TRANSLATIONS_NAME, RunState
 from hf_semisup.corpus.training_text import TrainingText
+from hf_semisup.decoding.round_trip import ROUND_TRIP_KEY
 from hf_semisup.evaluation.coverage import UnseenForms
 from hf_semisup.evaluation.evaluator import Evaluation
 from hf_semisup.evaluation.report import Curves, example_sentences, write_report
@@ -25,7 +26,13 @@ def directions_of(text: TrainingText) -> dict[str, tuple[str, str]]:
 
 
 def results_of(
-    corpora: Corpora, run: RunState, state: TrainerState, after: dict[str, Evaluation], kept_step: int, **train: Any
+    corpora: Corpora,
+    run: RunState,
+    state: TrainerState,
+    after: dict[str, Evaluation],
+    round_trip: dict[str, Evaluation],
+    kept_step: int,
+    **train: Any,
 ) -> dict[str, Any]:
     text = corpora.text
     coverage: dict[str, dict[str, Any]] = {name: {} for name in after}
@@ -41,6 +48,11 @@ def results_of(
         "languages": list(text.languages),
         "before": run.before,
         "after": {"step": kept_step} | {name: found.scores for name, found in after.items()},
+        "round_trip": {
+            one.name: {"weights": chosen} | {name: found.scores[one.name] for name, found in round_trip.items()}
+            for one in corpora.model.directions.values()
+            if (chosen := one.saved_settings.get(ROUND_TRIP_KEY))
+        },
         "coverage": coverage,
         "train": {
             "steps": state.global_step,
@@ -49,6 +61,7 @@ def results_of(
             "monolingual_sentences_per_second": run.monolingual_sentences / (run.joint_seconds or 1),
             "used_monolingual_sentences": run.used_sentences,
             "stopped": run.stopped,
+            "calibrations": run.calibrations,
             **train,
         },
         "data": {name: vars(counts) | {"dropped": dict(counts.dropped)} for name, counts in corpora.counts.items()},
@@ -63,12 +76,14 @@ def write_results(
     run: RunState,
     state: TrainerState,
     after: dict[str, Evaluation],
+    round_trip: dict[str, Evaluation],
 ) -> None:
     """`results.json` comes last, and so marks the run as finished."""
     (folder / TRANSLATIONS_NAME).mkdir(exist_ok=True)
-    for name, found in after.items():
-        for direction, translations in found.translations.items():
-            write_lines(folder / TRANSLATIONS_NAME / f"{name}.{direction}.txt", translations)
+    for ending, sets in (("txt", after), ("round-trip.txt", round_trip)):
+        for name, found in sets.items():
+            for direction, translations in found.translations.items():
+                write_lines(folder / TRANSLATIONS_NAME / f"{name}.{direction}.{ending}", translations)
     curves = Curves(state.log_history, run.viterbi, run.phases)
     write_json(folder / HISTORY_NAME, asdict(curves))
     examples = {}

@@ -14,19 +14,20 @@ from transformers import IntervalStrategy
 from transformers.trainer_utils import HubStrategy
 from transformers.training_args import OptimizerNames
 
-from hf_semisup.callbacks.schedule import UNKNOWN_STEPS, Schedule, joint_step_cost
+from hf_semisup.callbacks.schedule import SUPERVISED_SHARE, UNKNOWN_STEPS, Schedule, joint_step_cost
 from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.corpus.batching import BatchSize
 from hf_semisup.decoding.backends import has_fast_path
 from hf_semisup.decoding.scoring import CPU_SLICE_TOKENS
 from hf_semisup.errors import InputError
 from hf_semisup.hardware import has_native_bf16
-from hf_semisup.methods import METHODS, ROUND_TRIP
+from hf_semisup.methods import METHODS
 from hf_semisup.models.subword_dropout import merged_from
-from hf_semisup.objective.batches import BatchSettings
+from hf_semisup.objective.batches import BatchSettings, step_sizes, steps_per_epoch, steps_per_pass
 from hf_semisup.objective.corpora import Corpora
 from hf_semisup.objective.step_loss import LossSettings
-from hf_semisup.options import LENGTH_OPTIONS, MUON
+from hf_semisup.optimizers import fine_tuning_rate, has_large_weights
+from hf_semisup.options import LENGTH_OPTIONS, MUON, SCALED_ADAMW
 from hf_semisup.pair import TranslationPair
 
 
@@ -39,8 +40,7 @@ class Preset:
     label_smoothing_factor: float
     eval_steps: float
     warmup_share: float
-    supervised_share: float
-    round_trip_k: int
+    pairs_per_step: int
     sentences_per_pair: int
     token_noise: float
     augmented_share: float
@@ -51,10 +51,9 @@ TRAINED = Preset(
     weight_decay=0.0,
     label_smoothing_factor=0.0,
     eval_steps=0.1,
-    warmup_share=0.0,
-    supervised_share=0.0,
-    round_trip_k=2,
-    sentences_per_pair=1,
+    warmup_share=0.05,
+    pairs_per_step=16,
+    sentences_per_pair=3,
     token_noise=0.0,
     augmented_share=0.0,
 )
@@ -64,8 +63,7 @@ NEW = Preset(
     label_smoothing_factor=0.1,
     eval_steps=0.2,
     warmup_share=0.05,
-    supervised_share=0.5,
-    round_trip_k=1,  # while the models are poor, more sentences are worth more than better latents
+    pairs_per_step=64,
     sentences_per_pair=2,  # monolingual sentences are new, where the pairs have been seen many times
     token_noise=0.1,
     augmented_share=0.1,
@@ -73,6 +71,9 @@ NEW = Preset(
 
 _PASSES_THAT_MEMORISE = 4
 _STEPS_WORTH_AUGMENTING = 500
+_STEPS_WORTH_PHASES = 50
+_PARALLEL_PASSES, _MONOLINGUAL_PASSES = 3, 2  # the most that trained models make
+_CPU_TOKENS = 180_000  # of each corpus, that trained models read on a CPU
 _SAMPLED_TOKENS = 768
 _ACTIVATION_BYTES = 64  # for each token, layer and unit of width
 
@@ -89,7 +90,6 @@ class Settings(LossSettings, BatchSettings):
     num_train_epochs: float | None
     time_budget: float | None
     supervised_steps: int | None  # None where a time budget's clock decides them
-    top_k_share: float
     ramp_steps: float
     optim: str
     learning_rate: float
@@ -107,6 +107,7 @@ class Settings(LossSettings, BatchSettings):
     save_steps: float
     load_best_model_at_end: bool
     collapse_ratio: float
+    round_trip_beams: int
     lowercase: bool
     fast_path: bool
 
@@ -123,52 +124,68 @@ def _slice_tokens(model: TranslationPair, device: torch.device) -> int:
     return min(max(fitting, 1_024), 65_536)
 
 
-def is_untrained(model: TranslationPair) -> bool:
-    """Whether a model's biases and norms still hold the constants that they were made with. Loss cannot tell."""
+def untrained_roles(model: TranslationPair) -> list[str]:
+    """The models whose biases and norms still hold the constants that they were made with. Loss cannot tell."""
 
     def vectors(module: nn.Module) -> list[Tensor]:
         layers = (one for one in module.modules() if not isinstance(one, nn.RNNBase | nn.RNNCellBase))
         return [weight for layer in layers for weight in layer.parameters(recurse=False) if weight.ndim == 1]
 
-    return any(
-        all(one.min() == one.max() for one in vectors(direction.model)) for direction in model.directions.values()
-    )
+    return [role for role, own in model.directions.items() if all(one.min() == one.max() for one in vectors(own.model))]
 
 
 def _defaults(
-    config: SemiSupervisedConfig, corpora: Corpora, untrained: bool, is_resumed: bool, value: Callable[[str], Any]
+    config: SemiSupervisedConfig, corpora: Corpora, untrained: list[str], value: Callable[[str], Any]
 ) -> dict[str, Callable[[], Any]]:
     """A rule for each option's default. Rules read other options through `value`, and never ask who set them."""
     preset, method, model = NEW if untrained else TRAINED, METHODS[config.method], corpora.model
     pairs, is_joint, on_cpu = len(corpora.pairs), corpora.has_joint_steps, config.device.type == "cpu"
     shares, forward = config.world_size * config.gradient_accumulation_steps, model.directions["forward"]
     # Mixed lengths teach better, and cost little where the layers skip padding.
-    is_packed = untrained and on_cpu and has_fast_path(forward)
-
-    def k() -> int:
-        is_usual = config.method == ROUND_TRIP and value("top_k_share") == 1 and not is_resumed
-        return preset.round_trip_k if is_usual else method.k
+    trained = [one.model for role, one in model.directions.items() if role not in untrained]
+    is_packed = bool(untrained) and on_cpu and has_fast_path(forward)
 
     def batch_size() -> int:
-        usual = (64 if is_joint else 96) * (1 if on_cpu else 2 if pairs < 100_000 else 6)
-        return max((min(usual, max(pairs // 8, 8)) if untrained else 32) // shares, 1)
+        usual = preset.pairs_per_step * (2 if is_joint else 3) // 2 * (1 if on_cpu else 2 if pairs < 100_000 else 6)
+        return max((min(usual, max(pairs // 8, 8)) if untrained else usual) // shares, 1)
 
     def learning_rate() -> float:
         if not untrained:
-            return 5e-4 if config.lora_rank else 5e-5
-        width = max(getattr(one.model.config, "hidden_size", 512) for one in model.directions.values())
+            return min(fine_tuning_rate(one, bool(config.lora_rank)) for one in trained)
+        width = max(
+            getattr(one.model.config, "hidden_size", 512) for one in map(model.directions.__getitem__, untrained)
+        )
         return min(1 / width, 0.01) if value("optim") == MUON else min(0.35 / width, 0.002)
 
-    def epoch_steps() -> int:
-        size = BatchSize(
-            (config.batch_tokens or value("per_device_train_batch_size")) * shares, bool(config.batch_tokens)
+    def sizes() -> tuple[BatchSize, BatchSize]:
+        return step_sizes(
+            value("per_device_train_batch_size"), value("monolingual_batch_size"), config.batch_tokens, shares
         )
-        return max(len(size.cut(corpora.lengths.argsort(), corpora.lengths)), 1)
+
+    def epoch_steps() -> int:
+        return steps_per_epoch(corpora, *sizes())
+
+    def affordable_passes(tokens: float, most: int) -> float:
+        return min(_CPU_TOKENS * (100 if not on_cpu else 2 if value("bf16") else 1) / (tokens or 1), most)
+
+    def fine_tuning_steps() -> tuple[float, float]:
+        """Of trained models: the steps that the pairs call for, and the joint ones that the monolingual text does."""
+        for_pairs = max(affordable_passes(int(corpora.lengths.sum()), _PARALLEL_PASSES), 1) * epoch_steps()
+        passes = affordable_passes(math.prod(corpora.monolingual_size), _MONOLINGUAL_PASSES)
+        return for_pairs * bool(pairs), passes * steps_per_pass(corpora, sizes()[1])
 
     def epochs() -> float:
-        """The smaller the corpus, the more passes new models need. Joint steps cost more, so they get fewer."""
-        speed = 4 if not on_cpu else 1.5 if value("bf16") else 1
-        return min(max((1_400 if is_joint else 1_750) * speed / math.sqrt(pairs or 1), 2), 200) if untrained else 3.0
+        if untrained:  # the smaller the corpus, the more passes they need; joint steps cost more, so they get fewer
+            speed = 4 if not on_cpu else 1.5 if value("bf16") else 1
+            return min(max((1_400 if is_joint else 1_750) * speed / math.sqrt(pairs or 1), 2), 200)
+        if not corpora.monolingual:
+            return _PARALLEL_PASSES
+        for_pairs, joint = fine_tuning_steps()
+        in_phases = (epoch_steps() * bool(pairs) + joint) / (1 - min(value("closing_share"), 0.5))
+        return max(for_pairs, in_phases) / epoch_steps()
+
+    def is_short() -> bool:
+        return 0 < value("max_steps") < _STEPS_WORTH_PHASES
 
     def token_noise() -> float:
         passes = epochs() if value("time_budget") else value("max_steps") / epoch_steps()
@@ -178,21 +195,28 @@ def _defaults(
         readers = (one for one in model.directions.values() if one.source_lang in corpora.backoffs)
         # A translator must have learnt to read stand-ins before it is frozen.
         lacks_backoff = any(one.saved_settings.get("backoff") != corpora.backoff_name for one in readers)
-        share = (NEW if lacks_backoff and value("frozen_translator") else preset).supervised_share * is_joint
-        return None if share and value("time_budget") else int(share * max(value("max_steps"), 0))
+        if not (pairs and is_joint):
+            return 0
+        if untrained or (lacks_backoff and value("frozen_translator")):
+            return None if value("time_budget") else int(SUPERVISED_SHARE * value("max_steps"))
+        if is_short() or value("time_budget") or not corpora.monolingual:
+            return 0
+        steps, (for_pairs, joint) = value("max_steps"), fine_tuning_steps()
+        spare = min(steps * (1 - value("closing_share")) - joint, for_pairs)
+        return int(max(spare, min(epoch_steps(), SUPERVISED_SHARE * steps)))
 
     def sampled_softmax() -> int:
         usual = _SAMPLED_TOKENS if is_packed and model.is_new and len(forward.tokenizer) > 4 * _SAMPLED_TOKENS else 0
         return usual if method.sampled_softmax is None else method.sampled_softmax
 
-    constants = (
-        asdict(preset)
-        | asdict(method)
-        | {"top_k_share": 1.0, "data_seed": config.seed, "extend_vocabulary": "subwords"}
-    )
+    constants = asdict(preset) | asdict(method) | {"data_seed": config.seed, "extend_vocabulary": "subwords"}
     constants |= {"slice_tokens": _slice_tokens(model, config.device), "backoff": corpora.backoff_name}
     return {name: partial(constants.get, name) for name in constants} | {
-        "k": k,
+        "optim": lambda: SCALED_ADAMW if not untrained and all(map(has_large_weights, trained)) else preset.optim,
+        "synthetic_tag": lambda: method.synthetic_tag if pairs else "",  # real input would never be learnt
+        "top_k_share": lambda: 1.0 if is_short() else method.top_k_share,
+        "closing_share": lambda: method.closing_share if pairs and is_joint else 0.0,
+        "round_trip_beams": lambda: 4 if on_cpu and trained else 8,
         "sampled_softmax": sampled_softmax,
         "per_device_train_batch_size": batch_size,
         "monolingual_batch_size": lambda: (
@@ -223,7 +247,7 @@ def _defaults(
 
 
 def resolve(
-    config: SemiSupervisedConfig, corpora: Corpora, untrained: bool, stored: dict[str, Any] | None = None
+    config: SemiSupervisedConfig, corpora: Corpora, untrained: list[str], stored: dict[str, Any] | None = None
 ) -> Settings:
     """An option takes the user's value, or else the one that a resumed run has `stored`, or else its default."""
     names = [one.name for one in fields(Settings)]
@@ -238,9 +262,11 @@ def resolve(
             values[name] = rules[name]() if name in rules else None
         return values[name]
 
-    rules = _defaults(config, corpora, untrained, stored is not None, value)
+    rules = _defaults(config, corpora, untrained, value)
     if value("top_k_share") == 0:  # no step would search k latents
         values |= {"k": 1, "top_k_share": 1.0}
+    if not corpora.pairs and (value("supervised_steps") or value("closing_share")):
+        raise InputError("supervised_steps and closing_share need parallel text, and there is none.")
     if value("fp16") and config.device.type == "cpu":
         raise InputError("fp16 needs a GPU, where Accelerate scales the loss. Use bf16, or neither.")
     for direction in corpora.model.directions.values() if value("subword_dropout") else ():
@@ -258,10 +284,16 @@ def schedule_for(settings: Settings, corpora: Corpora, stored: dict[str, Any] | 
         joint_step_cost(k, settings.posterior_samples, learners, size * len(corpora.monolingual))
         for k in (1, settings.k)
     ]
-    costs = [1.0, *(cost + size / 2 * bool(corpora.synthetic) for cost in costs)]
+    costs = [1.0, *(cost + size / 2 * bool(corpora.synthetic) for cost in costs), 1.0]
     phases = (settings.k, settings.top_k_share) if corpora.has_joint_steps else (0, 1.0)
     seconds = settings.time_budget and settings.time_budget * 60
-    schedule = Schedule(*phases, costs, settings.supervised_steps if corpora.has_joint_steps else 0, seconds)
+    schedule = Schedule(
+        *phases,
+        costs,
+        settings.supervised_steps if corpora.has_joint_steps else 0,
+        seconds,
+        settings.closing_share * corpora.has_joint_steps,
+    )
     schedule.set_steps(UNKNOWN_STEPS if seconds else settings.max_steps)
     if stored and seconds and stored["seconds"] == seconds:
         return replace(schedule, **stored)
@@ -276,7 +308,7 @@ def trainer_arguments(config: SemiSupervisedConfig, settings: Settings) -> SemiS
         asdict(settings) | {name: math.ceil(one * steps if one < 1 else one) for name, one in intervals.items()},
         max_steps=steps,
         num_train_epochs=settings.num_train_epochs or 1,
-        optim=MUON if settings.optim == MUON else OptimizerNames(settings.optim),
+        optim=settings.optim if settings.optim in (MUON, SCALED_ADAMW) else OptimizerNames(settings.optim),
         eval_strategy=IntervalStrategy(settings.eval_strategy),
         use_cpu=config.device.type == "cpu",
         ddp_find_unused_parameters=True,

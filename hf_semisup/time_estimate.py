@@ -54,7 +54,7 @@ class _SimulatedSearch(LiveSearch):
 
 
 def _simulated_routes(run: TrainingRun, k: int, steps: int) -> dict[str, Route]:
-    corpora, settings, untrained = run.corpora, run.settings, run.state.untrained and not run.first_step
+    corpora, settings, untrained = run.corpora, run.settings, bool(run.state.untrained) and not run.first_step
     routes = routes_for(corpora, replace(settings, frozen_translator=False, copy_guard=False), k, Path(), {})
     for side, route in routes.items():
         sources, targets = list(zip(*corpora.pairs.sample(64), strict=True))[:: -1 if side == "target" else 1]
@@ -72,28 +72,29 @@ def _step_seconds(run: TrainingRun, optimizer: Optimizer, training_step: Callabl
     for group in optimizer.param_groups:
         group["lr"] = 0.0
 
-    def take_step(is_joint: bool) -> None:
-        inputs, tokens = run.inputs(list(islice(batches, run.settings.gradient_accumulation_steps)), is_joint)
+    def take_step(phase: int) -> None:
+        inputs, tokens = run.inputs(list(islice(batches, run.settings.gradient_accumulation_steps)), phase)
         for one in inputs:
             training_step(one, tokens)
         float(clip_grad_norm_(run.model.parameters(), 1.0))  # waits for the device
         optimizer.step()
         optimizer.zero_grad()
 
-    for k, steps in zip((0, 1, run.schedule.k), run.schedule.steps_left(run.first_step), strict=True):
+    for phase, steps in enumerate(run.schedule.steps_left(run.first_step)):
+        k = run.schedule.phase_latents[phase]
         if steps:
             run.phases.routes = _simulated_routes(run, k, steps) if k else {}
-            take_step(k > 0)  # kernels compile, and streams fill
+            take_step(phase)  # kernels compile, and streams fill
             started, taken = perf_counter(), 0
             while taken < min(steps, _MOST_STEPS) and perf_counter() - started < _SECONDS_A_PHASE:
-                take_step(k > 0)
+                take_step(phase)
                 taken += 1
             total += (perf_counter() - started) / taken * steps
     return total
 
 
 def _evaluation_seconds(run: TrainingRun) -> float:
-    settings, sets, untrained = run.settings, run.text.held_out, run.state.untrained and not run.first_step
+    settings, sets, untrained = run.settings, run.text.held_out, bool(run.state.untrained) and not run.first_step
     if not sets:
         return 0.0
     by_steps = 1 / settings.eval_steps if settings.eval_steps < 1 else max(settings.max_steps, 0) / settings.eval_steps

@@ -35,9 +35,8 @@ from hf_semisup.errors import InputError
 from hf_semisup.evaluation.evaluator import dev_metrics
 from hf_semisup.files import make_folder, owning
 from hf_semisup.hub import publishing
-from hf_semisup.models.new.muon import Muon
 from hf_semisup.objective.step_loss import no_loss
-from hf_semisup.options import MUON
+from hf_semisup.optimizers import own_optimizer
 from hf_semisup.pair import TranslationPair, load_weights, save_weights
 from hf_semisup.time_estimate import estimate_seconds
 from hf_semisup.training_run import TrainingRun
@@ -57,7 +56,7 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         model: The pair.
         args: What you ask for. `trainer.settings` holds what the run will use, and `trainer.args` a filled-in copy.
         train_dataset: Rows like `{"zh": ..., "en": ...}`, perhaps under `translation`, or the name of a corpus. Or a
-            `TrainingText`, in place of all the text.
+            `TrainingText`, in place of all the text. Trained models can do without.
         eval_dataset: Rows or a name, or a dict of named sets, of which the first chooses the best weights.
         test_dataset: Pairs that are only reported on.
         target_monolingual, source_monolingual: A path, a list of sentences, or a dataset with a `text` column.
@@ -70,7 +69,7 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         >>> args = SemiSupervisedConfig(output_dir="out", max_steps=2, hub_dir="hub")
         >>> trainer = SemiSupervisedTrainer(pair, args, train_dataset="data/train", target_monolingual="data/mono.en")
         >>> trainer.settings.k
-        2
+        4
     """
 
     args: SemiSupervisedConfig
@@ -202,14 +201,8 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
             self.control.should_training_stop = True
             return [], Counter()
         self._run.timer.start_step()
-        is_joint = self._run.schedule.latents(self.state.global_step) > 0
-        return self._run.inputs(list(islice(epoch_iterator, num_batches)), is_joint)
-
-    def _autocast(self) -> torch.autocast:
-        args = self.args
-        # A cached cast that was made without gradients would cut them off from a weight that both models share.
-        dtype = torch.half if args.fp16 else torch.bfloat16
-        return torch.autocast(args.device.type, dtype, bool(args.fp16 or args.bf16), cache_enabled=False)
+        phase = self._run.schedule.phase(self.state.global_step)
+        return self._run.inputs(list(islice(epoch_iterator, num_batches)), phase)
 
     def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
         args, step = self.args, self.state.global_step
@@ -217,11 +210,11 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         if hasattr(self.optimizer, "train"):
             self.optimizer.train()
         loss = self._run.step_loss(num_items_in_batch)
-        with self._autocast():
+        with self._run.autocast():
             passes = loss.passes(inputs["batch"]) or [no_loss]
         for number, one_pass in enumerate(passes, 1):
             with self.accelerator.no_sync(model) if number < len(passes) else nullcontext():
-                self.accelerator.backward(self.compute_loss(model, {"loss": self._autocast()(one_pass)}))
+                self.accelerator.backward(self.compute_loss(model, {"loss": self._run.autocast()(one_pass)}))
         if args.torch_empty_cache_steps and step % args.torch_empty_cache_steps == 0:
             clear_device_cache()
         self._run.state.used_sentences += loss.used_sentences
@@ -234,12 +227,8 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         return (model(**inputs), None) if return_outputs else model(**inputs)
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
-        args = self.args
-        if self.optimizer is None and self.optimizer_cls_and_kwargs is None and args.optim == MUON:
-            adam = {"lr": args.learning_rate, "betas": (args.adam_beta1, args.adam_beta2), "eps": args.adam_epsilon}
-            self.optimizer = Muon(
-                self.model, torch.bfloat16 if args.bf16 else torch.float32, self.settings.weight_decay, **adam
-            )
+        if self.optimizer is None and self.optimizer_cls_and_kwargs is None:
+            self.optimizer = own_optimizer(self.model, self.args, self._run.state.untrained)
         return super().create_optimizer(model)
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
@@ -279,7 +268,9 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
             sets = read_dev_sets(eval_dataset, self.model.languages)
         if not sets:
             raise InputError("There is no dev set to evaluate. Give eval_dataset.")
-        metrics = dev_metrics(self._run.evaluator(sets, **gen_kwargs), metric_key_prefix)
+        metrics = dev_metrics(
+            self._run.evaluator(sets, **gen_kwargs) if gen_kwargs else self._run.evaluate(sets), metric_key_prefix
+        )
         metrics[f"{metric_key_prefix}_runtime"] = time.perf_counter() - started
         self.log(dict(metrics))
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)

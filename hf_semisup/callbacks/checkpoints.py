@@ -34,10 +34,12 @@ class RunState:
 
     format_version: int = CHECKPOINT_VERSION
     settings: dict[str, Any] = field(default_factory=dict)
-    untrained: bool = False  # at step 0
+    untrained: list[str] = field(default_factory=list)  # the roles of the models that were so at step 0
     fixed: dict[str, Any] = field(default_factory=dict)  # facts that must not change on resuming
     positions: dict[str, dict[str, int]] = field(default_factory=dict)
     snapshots: dict[str, str] = field(default_factory=dict)  # frozen translators, by side
+    searched: dict[str, Any] = field(default_factory=dict)  # see `SearchAhead`
+    calibrations: list[dict[str, Any]] = field(default_factory=list)  # see `Calibration`
     schedule: dict[str, Any] | None = None
     phases: list[dict[str, Any]] = field(default_factory=list)
     stopped: str | None = None  # why the run ended early

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_semisup.corpus.cleaning import LineCounts
+from hf_semisup.methods import ROUND_TRIP
 
 # Options that a run of that version may not have had.
 _WHERE_NOT_STORED = {
@@ -15,6 +16,14 @@ _WHERE_NOT_STORED = {
     "word_dropout": 0.0,
     "subword_dropout": 0.0,
     "augmented_share": 0.0,
+}
+_ADDED_IN_VERSION_3 = {
+    "trim_vocabulary": False,
+    "closing_share": 0.0,
+    "calibrated_posterior": False,
+    "steps_per_search": 1,
+    "student_noise": 0.0,
+    "round_trip_beams": 0,
 }
 
 
@@ -37,7 +46,13 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
 
 def _from_version_2(stored: dict[str, Any]) -> dict[str, Any]:
     extension = "characters" if stored.pop("extends_vocabulary") else "none"
-    return stored | {"settings": stored["settings"] | {"extend_vocabulary": extension, "trim_vocabulary": False}}
+    if schedule := stored.get("schedule"):  # it had no closing phase
+        schedule["ends"].append(schedule["ends"][-1])
+        schedule.get("costs", []).append(1.0)
+    return stored | {
+        "settings": stored["settings"] | _ADDED_IN_VERSION_3 | {"extend_vocabulary": extension},
+        "untrained": ["forward", "reverse"] if stored["untrained"] else [],
+    }
 
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:
@@ -45,6 +60,13 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
     for step in (_from_version_1, _from_version_2)[stored["format_version"] - 1 :]:
         stored = step(stored)
     return stored
+
+
+def version_1_method_values(method: str) -> dict[str, Any]:
+    """The first release did not store its method's values. These have changed since."""
+    self_training = {"target_weight": 0.1, "source_weight": 0.1, "frozen_translator": False}
+    changed: dict[str, dict[str, Any]] = {ROUND_TRIP: {"k": 2}, "self-training": self_training}
+    return {"synthetic_tag": ""} | changed.get(method, {})
 
 
 def version_1_trial(output_dir: Path) -> Path:

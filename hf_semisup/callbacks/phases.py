@@ -14,6 +14,9 @@ from hf_semisup.objective.corpora import Corpora
 from hf_semisup.objective.round_trips import Route
 from hf_semisup.objective.routes import routes_for, viterbi_latents
 from hf_semisup.objective.step_loss import LossSettings
+from hf_semisup.pair import ROLES
+
+_LONG_CLOSING = 100
 
 
 class Phases(TrainerCallback):
@@ -36,7 +39,8 @@ class Phases(TrainerCallback):
             if has_changed:
                 if step == self._schedule.ends[0]:  # frozen anew, since the run may have been moved to another store
                     run.snapshots.clear()
-                self._k, self.routes = k, routes_for(self._corpora, self._settings, k, self._store, run.snapshots)
+                self._k = k
+                self.routes = routes_for(self._corpora, self._settings, k, self._store, run.snapshots) if k else {}
             is_noted = run.viterbi and run.viterbi[-1]["step"] == step
             if (
                 has_changed or control.should_evaluate or control.should_save or step >= state.max_steps
@@ -48,7 +52,10 @@ class Phases(TrainerCallback):
 
 
 class Milestones(TrainerCallback):
-    """Scores trained models at the start, where they may stay the best, and new ones when the joint steps begin."""
+    """Scores trained models at the start, where they may stay the best, and new ones when the joint steps begin.
+
+    It has the closing phase's start evaluated, and a long one's middle, so that dev decides how much of it is kept.
+    """
 
     def __init__(
         self,
@@ -63,7 +70,10 @@ class Milestones(TrainerCallback):
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         run, step = self._run, state.global_step
         is_joint = self._schedule.latents(step) > 0 and step < state.max_steps
-        if run.before or not (is_joint if run.untrained else step == 0):
+        start, end = self._schedule.ends[2:]
+        if args.load_best_model_at_end and start < end and step >= args.eval_delay:
+            control.should_evaluate |= step == start or (step == (start + end) // 2 and end - start >= _LONG_CLOSING)
+        if run.before or not (is_joint if len(run.untrained) == len(ROLES) else step == 0):
             return
         found = self._evaluate()
         run.before = {"step": step, "joint": is_joint} | {name: one.scores for name, one in found.items()}

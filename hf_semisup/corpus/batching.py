@@ -2,9 +2,10 @@
 
 import random
 from array import array
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, islice
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -96,14 +97,21 @@ class EndlessBatches(Generic[Item]):
         self._size, self._seed, self._name, self._strategy = size, seed, name, strategy
         self.position = position
         self.too_long = position.too_long
-        self._batches = self._draw()
+        self._batches = self._draw(position)
+        self._drawn: deque[tuple[list[Item], Position]] = deque()
 
     def __next__(self) -> list[Item]:
-        return next(self._batches)
+        self.peek(1)
+        batch, self.position = self._drawn.popleft()
+        return batch
 
-    def _lines(self) -> Iterator[tuple[Item | None, int, int]]:
+    def peek(self, batches: int) -> list[list[Item]]:
+        """The next batches, which stay to be drawn."""
+        self._drawn.extend(islice(self._batches, max(batches - len(self._drawn), 0)))
+        return [batch for batch, _ in islice(self._drawn, batches)]
+
+    def _lines(self, start: Position) -> Iterator[tuple[Item | None, int, int]]:
         """Each line with the place after it, and None at the end of each pass."""
-        start = self.position
         for epoch in count(start.epoch):
             for number, item in enumerate(self._one_pass(f"{self._seed}/{epoch}"), 1):
                 if epoch > start.epoch or number > start.line:
@@ -151,12 +159,13 @@ class EndlessBatches(Generic[Item]):
         batches = [mixed[batch] for batch in epoch_batches(lengths[mixed], self._size, "random", seed)]
         return random.Random(seed).sample(batches + by_length[mixed_count:], len(by_length))
 
-    def _draw(self) -> Iterator[list[Item]]:
-        lines = self._lines()
+    def _draw(self, position: Position) -> Iterator[tuple[list[Item], Position]]:
+        """Each batch with the position after it."""
+        lines = self._lines(position)
         while True:
             items, lengths, following = self._pool(lines)
-            seed = f"{self._seed}/{self.position.epoch}/{self.position.line}"
-            for batch in self._cut(np.array(lengths), seed)[self.position.batches :]:
-                self.position = replace(self.position, batches=self.position.batches + 1)
-                yield [items[index] for index in batch]
-            self.position = following
+            seed = f"{self._seed}/{position.epoch}/{position.line}"
+            for batch in self._cut(np.array(lengths), seed)[position.batches :]:
+                position = replace(position, batches=position.batches + 1)
+                yield [items[index] for index in batch], position
+            position = following

@@ -97,7 +97,7 @@ class TrainingText:
         Args:
             options: The languages, and the files or the `data` folder that holds them.
             output_dir: As for the constructor.
-            needs_pairs: Whether to refuse options that name no parallel text.
+            needs_pairs: Whether to refuse options that leave nothing to train on.
 
         Example:
             >>> from hf_semisup.options import RunOptions
@@ -106,8 +106,14 @@ class TrainingText:
         languages = options.languages
         files = _with_data_folder(options, languages)
         paths = files.dev or []
-        if needs_pairs and not files.train:
-            raise InputError("Give the parallel text, as --train DIR/train or --data DIR.")
+        can_adapt = (files.forward_model or files.reverse_model) and (
+            files.target_monolingual or files.source_monolingual
+        )
+        if needs_pairs and not (files.train or can_adapt):
+            raise InputError(
+                "Give the parallel text, as --train DIR/train or --data DIR. "
+                "Only trained models can learn from monolingual text alone."
+            )
         named = {re.sub(r"[^\w-]", "_", Path(path).name.partition(".")[0]): path for path in paths}
         named = named if len(named) == len(paths) else {f"{number}": path for number, path in enumerate(paths, 1)}
         dev = named if len(paths) > 1 else next(iter(paths), None)
@@ -163,7 +169,10 @@ def _with_data_folder(options: RunOptions, languages: tuple[str, str]) -> RunOpt
     folder = Path(options.data)
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. --data names one with train.*, dev.*, test.* and mono.* in it.")
-    found: dict[str, Any] = {"train": str(folder / "train")}
+    # Trained models can do without pairs, but a file that looks like them is never passed over.
+    has_pairs = any(path.name.lower().startswith("train") for path in folder.iterdir())
+    is_wanted = has_pairs or not (options.forward_model or options.reverse_model)
+    found: dict[str, Any] = {"train": str(folder / "train")} if is_wanted else {}
     for name in ("train", "dev", "test"):
         tables = (with_ending(folder / name, suffix[1:]) for suffix in (*SPREADSHEETS, *RECORDS))
         is_aligned = any(with_ending(folder / name, code) for code in languages)

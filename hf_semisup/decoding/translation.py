@@ -12,6 +12,7 @@ from transformers import GenerationConfig
 from hf_semisup.corpus.repetition import is_loop, without_loops
 from hf_semisup.corpus.segmenting import join_sentences
 from hf_semisup.decoding.pieces import Piece, pieces_of
+from hf_semisup.decoding.round_trip import ROUND_TRIP_KEY, RoundTripWeights
 from hf_semisup.decoding.scoring import completed_log_probs, eval_log_probs
 from hf_semisup.decoding.search import search
 from hf_semisup.models.direction import Direction
@@ -38,10 +39,25 @@ class Scored:
 
 @dataclass(frozen=True)
 class Reranker:
-    """The opposite direction, and the weight of its score."""
+    """The opposite direction, and the weight of its score per token, or those that dev chose for whole scores."""
 
     reverse: Direction
-    weight: float
+    weight: float | RoundTripWeights
+
+    def rescored(self, one: Scored, reverse_log_prob: float, input_tokens: int) -> Scored:
+        if isinstance(self.weight, RoundTripWeights):
+            score = self.weight.score(one.log_prob, reverse_log_prob, one.tokens)
+        else:
+            score = one.score + self.weight * reverse_log_prob / input_tokens
+        return replace(one, score=score, reverse_log_prob=reverse_log_prob)
+
+
+def round_trip_decoding(direction: Direction, reverse: Direction) -> tuple[Reranker | None, dict[str, int]]:
+    """The reranker and the settings of `generate` that the direction's run chose, if it chose any."""
+    if not (chosen := dict(direction.saved_settings.get(ROUND_TRIP_KEY) or {})):
+        return None, {}
+    beams = chosen.pop("num_beams")
+    return Reranker(reverse, RoundTripWeights(**chosen)), {"num_beams": beams}
 
 
 def _search(
@@ -63,11 +79,16 @@ def _search_without_loops(
     """A piece whose every hypothesis loops is searched again, with repeats forbidden and a tighter limit."""
     limit = direction.length_limit(settings)
 
-    def runs_on(piece: Piece, text: str, hypothesis: Hypothesis) -> bool:
-        is_cut_off = hypothesis.tokens[-1] not in direction.end_tokens
-        return is_loop(text, piece.text) or (is_cut_off and limit > _RUNAWAY_RATIO * len(piece.tokens) + _SPARE_TOKENS)
+    def limit_of(piece: Piece) -> int:
+        return min(
+            _RUNAWAY_RATIO * len(piece.tokens) + _SPARE_TOKENS + (settings.min_new_tokens or settings.min_length or 0),
+            limit,
+        )
 
-    rows = zip(pieces, _search(direction, pieces, [limit] * len(pieces), settings, batch_size), strict=True)
+    def runs_on(piece: Piece, text: str, hypothesis: Hypothesis) -> bool:
+        return is_loop(text, piece.text) or limit > len(hypothesis.tokens) >= limit_of(piece)
+
+    rows = zip(pieces, _search(direction, pieces, list(map(limit_of, pieces)), settings, batch_size), strict=True)
     found = [{text: one for text, one in row.items() if not runs_on(piece, text, one)} for piece, row in rows]
     if again := {index: piece for index, piece in enumerate(pieces) if not found[index]}:
         strict = copy.copy(settings)
@@ -93,7 +114,7 @@ def _scored(
         )
         examples = [(source[:most], target[:most]) for source, target in zip(read, wanted, strict=True)]
         scored = [
-            replace(one, score=one.score + reranker.weight * value / len(target), reverse_log_prob=value)
+            reranker.rescored(one, value, len(target))
             for one, value, (_, target) in zip(
                 scored, eval_log_probs(reverse, examples).tolist(), examples, strict=True
             )
@@ -178,6 +199,16 @@ def best_texts(lists: list[list[Scored]]) -> list[str]:
     return [row[0].text if row else "" for row in lists]
 
 
-def translate(direction: Direction, lines: list[str], batch_size: int | None = None, **generation: Any) -> list[str]:
-    """One translation for each line."""
-    return best_texts(translation_lists(direction, lines, None, batch_size, is_scored=False, **generation))
+def translate(
+    direction: Direction,
+    lines: list[str],
+    batch_size: int | None = None,
+    reverse: Direction | None = None,
+    **generation: Any,
+) -> list[str]:
+    """One translation for each line. With `reverse`, by round-trip decoding if the direction's run chose that."""
+    reranker, chosen = round_trip_decoding(direction, reverse) if reverse else (None, {})
+    is_scored = bool(reranker) and generation.get("num_beams") != 1
+    return best_texts(
+        translation_lists(direction, lines, reranker, batch_size, is_scored=is_scored, **chosen | generation)
+    )

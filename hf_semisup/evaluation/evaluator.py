@@ -12,6 +12,7 @@ from transformers import EvalPrediction, TrainingArguments
 
 from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.decoding.backends import preserve_random_state
+from hf_semisup.decoding.round_trip import ROUND_TRIP_KEY
 from hf_semisup.decoding.scoring import eval_log_probs
 from hf_semisup.decoding.translation import translate
 from hf_semisup.errors import InputError
@@ -79,18 +80,24 @@ class Evaluator:
         if not (self.compute_metrics or re.fullmatch(f"(eval_)?({sets})?(forward_|reverse_)?(loss|{scores})", name)):
             raise InputError(f"metric_for_best_model is {name!r}. Choose from loss, {', '.join(self.scorer.names)}.")
 
-    def __call__(self, sets: dict[str, HeldOutSet], **generation: Any) -> dict[str, Evaluation]:
+    def __call__(
+        self, sets: dict[str, HeldOutSet], round_trip: bool = False, **generation: Any
+    ) -> dict[str, Evaluation]:
+        """With `round_trip`, only the directions that have weights for it."""
         self.model.to(self.args.device)
         with preserve_random_state(self.args.device):
-            return {name: self._evaluate(held_out, **generation) for name, held_out in sets.items()}
+            return {name: self._evaluate(held_out, round_trip, **generation) for name, held_out in sets.items()}
 
-    def _evaluate(self, held_out: HeldOutSet, **generation: Any) -> Evaluation:
+    def _evaluate(self, held_out: HeldOutSet, round_trip: bool, **generation: Any) -> Evaluation:
         """In float32 unless `bf16_full_eval` is set, so that the saved models give the scored translations."""
         args = self.args
         own = slice(args.process_index, None, args.world_size)
         pairs = held_out.pairs()
         scores, translations = {}, {}
-        for role, direction in self.model.directions.items():
+        directions = self.model.directions
+        for (role, direction), other in zip(directions.items(), reversed(directions.values()), strict=True):
+            if round_trip and ROUND_TRIP_KEY not in direction.saved_settings:
+                continue
             lines, examples, meter = (
                 held_out.all_inputs(direction.source_lang),
                 examples_of(direction, role, pairs[own]),
@@ -98,7 +105,14 @@ class Evaluator:
             )
             with torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16_full_eval):
                 # Warnings about lines would come again at every evaluation.
-                found = translate(direction, lines[own], args.per_device_eval_batch_size, first_line=None, **generation)
+                found = translate(
+                    direction,
+                    lines[own],
+                    args.per_device_eval_batch_size,
+                    other if round_trip else None,
+                    first_line=None,
+                    **generation,
+                )
                 loss = -eval_log_probs(direction, examples, self.slice_tokens).sum()
             meter.add("loss", loss, sum(len(target) for _, target in examples))
             numbered = gather_object(list(zip(range(len(lines))[own], found, strict=True)))

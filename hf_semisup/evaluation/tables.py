@@ -68,6 +68,8 @@ def summary(results: dict[str, Any]) -> list[str]:
         if has_baseline:
             then = before[name][direction]["bleu"]
             lines[-1] += f", {scores['bleu'] - then:+.1f} over the starting model's {then:.1f}"
+        if together := results["round_trip"].get(direction):
+            lines[-1] += f"; {together[name]['bleu']:.1f} with round-trip decoding"
     if results["after"]["step"] == 0:
         lines.append("No checkpoint beat the starting models on the dev set, so they were kept.")
     elif results["train"]["used_monolingual_sentences"]:
@@ -85,6 +87,10 @@ def _run_table(results: dict[str, Any]) -> Table:
         for name, directions in scored_sets(after).items()
         for direction in directions
     ]
+    for direction, found in results["round_trip"].items():
+        name = next(key for key in found if key != "weights")
+        cells = (f"{found[name][key]:.1f}" if one is after else "-" for key in METRIC_NAMES for one in moments)
+        rows.append([name, f"{direction}, round trip", *cells])
     notes = [f"{train['steps']:,} steps took {train['seconds'] / 60:.1f} minutes. Step {after['step']:,} was kept."]
     if skipped := train["skipped_as_too_long"]:
         notes.append(f"{skipped:,} times, a monolingual line was skipped for having too many tokens.")

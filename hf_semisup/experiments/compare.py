@@ -31,7 +31,7 @@ from hf_semisup.results import RESULTS_VERSION
 DEFAULT_MINUTES = 10.0
 
 _SETTINGS_NAME = "settings.json"
-_METHOD_VALUES = ({one.name for one in fields(Method)} - {"sampled_softmax"}) | {"top_k_share", "backoff"}
+_METHOD_VALUES = ({one.name for one in fields(Method)} - {"sampled_softmax"}) | {"backoff"}
 _INHERITED = (
     "optim",
     "per_device_train_batch_size",
@@ -119,7 +119,7 @@ def _continuing(start: Path, baseline: Path, has_token_batches: bool) -> dict[st
     rate = earlier["learning_rate"] * _RESTART_RATE_SHARE
     if (baseline / RESULTS_NAME).exists():  # a run that is added later gets the rate of the others
         rate = read_json(baseline / RESULTS_NAME)["options"]["learning_rate"]
-    return settings | {"learning_rate": rate, "warmup_steps": 0.05}
+    return settings | {"learning_rate": rate, "warmup_steps": 0.05, "supervised_steps": 0}
 
 
 def compare(

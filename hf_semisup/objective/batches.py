@@ -1,5 +1,6 @@
 """The text of each step. It depends on the step's total size only, not on how ranks and accumulation split it."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from hf_semisup.corpus.batching import BatchSize, EndlessBatches, Position, epoch_batches
 from hf_semisup.corpus.pair_store import Pair
-from hf_semisup.objective.corpora import ROUTES, Corpora, pair_lengths, sentence_lengths
+from hf_semisup.objective.corpora import Corpora, pair_lengths, sentence_lengths
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,25 @@ class Batch:
     synthetic: list[Pair]
 
 
+def step_sizes(pairs: int, sentences: int | None, tokens: int | None, shares: int) -> tuple[BatchSize, BatchSize]:
+    """What a whole step takes of the parallel text and of each other text, from the sizes of one of its `shares`."""
+    parallel = BatchSize((tokens or pairs) * shares, in_tokens=bool(tokens))
+    return parallel, BatchSize(sentences * shares) if sentences else parallel
+
+
+def steps_per_pass(corpora: Corpora, size: BatchSize) -> float:
+    """Over the larger monolingual text."""
+    sentences, tokens = corpora.monolingual_size
+    return sentences * (tokens if size.in_tokens else 1) / size.count
+
+
+def steps_per_epoch(corpora: Corpora, size: BatchSize, stream_size: BatchSize) -> int:
+    """An epoch is a pass over the parallel text or, where there is none, over the monolingual text."""
+    if corpora.pairs:
+        return len(size.cut(corpora.lengths.argsort(), corpora.lengths))
+    return max(math.ceil(steps_per_pass(corpora, stream_size)), 1)
+
+
 class StepBatches:
     """A batch sampler over the parallel text, which makes the epochs, and endless streams of the other text."""
 
@@ -50,7 +70,8 @@ class StepBatches:
         self._corpora, self._settings, self._steps_done = corpora, settings, steps_done
         self._shares = world_size * settings.gradient_accumulation_steps
         self._own_shares = [slice(share, None, self._shares) for share in range(rank, self._shares, world_size)]
-        self.size, self.stream_size = self._step_size(None), self._step_size(settings.monolingual_batch_size)
+        sizes = settings.per_device_train_batch_size, settings.monolingual_batch_size, settings.batch_tokens
+        self.size, self.stream_size = step_sizes(*sizes, self._shares)
         self._epoch_steps = len(self._epoch_batches(0))
 
         def stream(name: str, one_pass: Any, measure: Any) -> EndlessBatches[Any]:
@@ -63,8 +84,7 @@ class StepBatches:
 
         self.streams: dict[str, EndlessBatches[Any]] = {}
         for side, text in corpora.monolingual.items():
-            translator, reconstructor = (corpora.model.directions[role] for role in ROUTES[side])
-            self.streams[side] = stream(side, text.shuffled, partial(sentence_lengths, translator, reconstructor))
+            self.streams[side] = stream(side, text.shuffled, partial(sentence_lengths, *corpora.directions_of(side)))
         if pairs := corpora.synthetic:
 
             def shuffled(seed: str) -> Iterator[Pair]:
@@ -72,12 +92,9 @@ class StepBatches:
 
             self.streams["synthetic"] = stream("synthetic", shuffled, partial(pair_lengths, corpora.model))
 
-    def _step_size(self, sentences: int | None) -> BatchSize:
-        if sentences is None and self._settings.batch_tokens:
-            return BatchSize(self._settings.batch_tokens * self._shares, in_tokens=True)
-        return BatchSize((sentences or self._settings.per_device_train_batch_size) * self._shares)
-
     def _epoch_batches(self, epoch: int) -> list[np.ndarray]:
+        if not self._corpora.pairs:
+            return [np.zeros(0, np.int64)] * steps_per_epoch(self._corpora, self.size, self.stream_size)
         seed = f"{self._settings.data_seed}/parallel/{epoch}"
         return epoch_batches(self._corpora.lengths, self.size, self._settings.train_sampling_strategy, seed)
 

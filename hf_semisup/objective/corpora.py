@@ -3,17 +3,19 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import islice
 
 import numpy as np
 
 from hf_semisup.corpus.augmentation import Augmentation
 from hf_semisup.corpus.backoff import Backoff, Simplifier, simplifiers
 from hf_semisup.corpus.batching import chunks_within
-from hf_semisup.corpus.cleaning import LineCounts
+from hf_semisup.corpus.cleaning import LineCounts, vocabulary_of
 from hf_semisup.corpus.monolingual import MonolingualText
 from hf_semisup.corpus.pair_store import Pair, PairStore
 from hf_semisup.corpus.statistics import sampled_sides
 from hf_semisup.corpus.training_text import TrainingText, kept_sentences, require_languages
+from hf_semisup.errors import InputError
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.token_statistics import TokenStatistics
 from hf_semisup.models.tokens import Example
@@ -24,6 +26,7 @@ from hf_semisup.pair import TranslationPair
 ROUTES = {"target": ("reverse", "forward"), "source": ("forward", "reverse")}
 
 _SAMPLE = 1_000
+_SENTENCES_FOR_WORDS = 20_000
 _MOST_ADDED_TOKENS = 16  # a prefix and special tokens
 _MEASURED_AT_ONCE = 10_000
 
@@ -64,6 +67,8 @@ class Corpora:
         require_languages(text, model.languages)
         self.model, self.text = model, text
         self.max_tokens = min(max_tokens, *(one.max_tokens for one in model.directions.values()))
+        if not text.pairs and (max_oov_ratio is not None or backoff != "none"):
+            raise InputError("max_oov_ratio and backoff go by the words of the parallel text, and there is none.")
         self.counts: dict[str, LineCounts] = {}
         self.pairs, self.lengths = self._fitting(text.pairs, "parallel")
         self.synthetic, _ = self._fitting(text.synthetic if "synthetic" in terms else PairStore(), "synthetic")
@@ -83,11 +88,26 @@ class Corpora:
             for language, simplifier in simplifiers(backoff, languages).items()
         }
 
+    def directions_of(self, side: str) -> tuple[Direction, Direction]:
+        """The translator and the reconstructor of a side's text."""
+        translator, reconstructor = ROUTES[side]
+        return self.model.directions[translator], self.model.directions[reconstructor]
+
     def _is_too_long(self, side: str, sentence: str) -> bool:
         if len(sentence.encode()) + _MOST_ADDED_TOKENS <= self.max_tokens:  # a token has at least one byte
             return False
-        translator, reconstructor = (self.model.directions[role] for role in ROUTES[side])
-        return sentence_lengths(translator, reconstructor, [sentence])[0] > self.max_tokens
+        return sentence_lengths(*self.directions_of(side), [sentence])[0] > self.max_tokens
+
+    @cached_property
+    def monolingual_size(self) -> tuple[int, float]:
+        """The sentences of the larger side, and the mean tokens in a sentence."""
+        lengths = [
+            length
+            for side, text in self.monolingual.items()
+            for length in sentence_lengths(*self.directions_of(side), list(islice(text.in_order(), _SAMPLE)))
+        ]
+        sizes = [self.counts[f"{side}_monolingual"].kept for side in self.monolingual]
+        return max(sizes, default=0), sum(lengths) / (len(lengths) or 1)
 
     @cached_property
     def augmentation(self) -> Augmentation:
@@ -96,6 +116,11 @@ class Corpora:
     def latent_guard(self, language: str) -> LatentGuard:
         """For latents in this language."""
         index, vocabularies = self.model.languages.index(language), self.text.vocabularies
+        if not self.pairs and len(self.monolingual) == len(ROUTES):
+            vocabularies = {
+                self.text.language_of[side]: vocabulary_of(islice(text.in_order(), _SENTENCES_FOR_WORDS))
+                for side, text in self.monolingual.items()
+            }
         sample = [(pair[1 - index], pair[index]) for pair in self.pairs.sample(_SAMPLE)]
         return LatentGuard.of(sample, vocabularies[language], vocabularies[self.model.languages[1 - index]])
 

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from hf_semisup.decoding.latents import LatentSource
+from hf_semisup.decoding.round_trip import SHARPNESS, RoundTripWeights
 from hf_semisup.decoding.scoring import completed_log_probs, eval_log_probs
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.models.tokens import Example, token_count
+from hf_semisup.objective.corpora import sentence_lengths
 from hf_semisup.objective.latent_guard import FAULTS, LatentGuard
 
 REJECTIONS = (*FAULTS, "empty", "cut_off")
@@ -60,6 +62,13 @@ class Route:
     guard: LatentGuard
     copy_guard: bool
     tag: str
+    weights: RoundTripWeights | None = None  # None gives the paper's posterior
+
+    def fitting(self, sentences: list[str], max_tokens: int) -> list[str]:
+        """Those that are not too long for a round trip."""
+        most = min(max_tokens, self.translator.max_tokens, self.reconstructor.max_tokens)
+        lengths = sentence_lengths(self.translator, self.reconstructor, sentences)
+        return [text for text, length in zip(sentences, lengths, strict=True) if length <= most]
 
     def round_trips(self, sentences: list[str], targets: list[Tokens]) -> tuple[list[RoundTrip], Counter[str]]:
         """The sentences that have a usable latent, and counts of what was found. `targets` are their tokens."""
@@ -93,10 +102,18 @@ class Route:
                 trips.append(RoundTrip(sentence, list(latents.values())))
         return trips, counts
 
-    def eval_joint(self, trips: list[RoundTrip], slice_tokens: int) -> Tensor:
-        """log P(latent | sentence) + log P(sentence | latent) as a grid, without dropout or gradients."""
+    def eval_log_probs(self, trips: list[RoundTrip], slice_tokens: int) -> tuple[Tensor, Tensor]:
+        """log P(latent | sentence) and log P(sentence | latent) for each latent, without dropout or gradients."""
         latents = [latent for trip in trips for latent in trip.latents]
-        joint = eval_log_probs(self.reconstructor, [latent.reconstruction for latent in latents], slice_tokens)
         known = [latent.searched_log_prob for latent in latents]
-        joint += completed_log_probs(self.translator, [latent.translation for latent in latents], known, slice_tokens)
-        return as_grid(trips, joint)
+        return (
+            completed_log_probs(self.translator, [latent.translation for latent in latents], known, slice_tokens),
+            eval_log_probs(self.reconstructor, [latent.reconstruction for latent in latents], slice_tokens),
+        )
+
+    def posterior_scores(self, trips: list[RoundTrip], translation: Tensor, reconstruction: Tensor) -> Tensor:
+        """The grid whose softmax is the posterior."""
+        if self.weights is None:
+            return as_grid(trips, translation + reconstruction)
+        tokens = translation.new_tensor([len(latent.translation[1]) for trip in trips for latent in trip.latents])
+        return as_grid(trips, SHARPNESS * self.weights.score(translation, reconstruction, tokens))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hf_semisup.decoding.latents import BackoffSearch, LatentSource, LiveSearch
 from hf_semisup.decoding.store import StoredLatents, freeze
-from hf_semisup.objective.corpora import ROUTES, Corpora, sentence_lengths
+from hf_semisup.objective.corpora import Corpora
 from hf_semisup.objective.round_trips import Route
 from hf_semisup.objective.step_loss import LossSettings
 
@@ -19,7 +19,7 @@ def routes_for(
     """A route for each side that has text. A frozen translator is added to `snapshots`, unless it is there."""
     routes = {}
     for side in corpora.monolingual:
-        translator, reconstructor = (corpora.model.directions[role] for role in ROUTES[side])
+        translator, reconstructor = corpora.directions_of(side)
         live = LiveSearch(translator, k, sampled=settings.latent_search == "sample")
         source: LatentSource = live
         if settings.frozen_translator:
@@ -36,9 +36,9 @@ def viterbi_latents(routes: dict[str, Route], corpora: Corpora, slice_tokens: in
     """The latent with the highest posterior, for the first few sentences of each side."""
     for side, route in routes.items():
         first = list(islice(corpora.monolingual[side].in_order(), _WATCHED_SENTENCES))
-        lengths = sentence_lengths(route.translator, route.reconstructor, first)
-        sentences = [text for text, length in zip(first, lengths, strict=True) if length <= corpora.max_tokens]
+        sentences = route.fitting(first, corpora.max_tokens)
         trips, _ = route.round_trips(sentences, route.reconstructor.encode_targets(sentences))
         if trips:
-            for trip, best in zip(trips, route.eval_joint(trips, slice_tokens).argmax(1).tolist(), strict=True):
+            scores = route.posterior_scores(trips, *route.eval_log_probs(trips, slice_tokens))
+            for trip, best in zip(trips, scores.argmax(1).tolist(), strict=True):
                 yield {"sentence": trip.sentence, "latent": trip.latents[best].text}

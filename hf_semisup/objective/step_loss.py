@@ -7,7 +7,7 @@ Each term is divided by its observed tokens over the whole optimiser step.
 
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -45,7 +45,6 @@ class LossSettings(Method):
 
     sampled_softmax: int
     latent_search: str
-    synthetic_tag: str
     synthetic_weight: float
     synthetic_side: str
     label_smoothing_factor: float
@@ -71,9 +70,13 @@ class EncodedBatch:
     monolingual: dict[str, tuple[list[str], list[Tokens]]]
 
     @classmethod
-    def of(cls, batch: Batch, corpora: Corpora, settings: LossSettings, step: int) -> "EncodedBatch":
+    def of(
+        cls, batch: Batch, corpora: Corpora, settings: LossSettings, step: int, roles: Iterable[str]
+    ) -> "EncodedBatch":
+        """`roles` are those of the models that learn the pairs."""
         directions, labelled, seed = corpora.model.directions, {}, f"{settings.seed}/{step}"
-        for role, direction in directions.items():
+        for role in roles:
+            direction = directions[role]
             backoff = corpora.backoffs.get(direction.source_lang)
             with_backoff: Callable[[str], str] = partial(backoff.for_training, seed=seed) if backoff else str
             share, given = settings.augmented_share, ROLES.index(role)
@@ -115,7 +118,8 @@ class StepLoss:
         for term, (direction, examples) in batch.labelled.items():
             if examples:
                 self.meter.add(f"{term}_loss", 0, sum(len(target) for _, target in examples))
-                passes += self._weighted_passes(term, direction, [(one, 1.0) for one in examples], 1.0, counted=True)
+                noise = self.settings.word_dropout if term in ROLES else 0.0
+                passes += self._weighted_passes(term, direction, [(one, 1.0) for one in examples], 1.0, True, noise)
         for side, (sentences, targets) in batch.monolingual.items():
             if sentences:
                 passes += self._monolingual_passes(side, sentences, targets)
@@ -132,9 +136,11 @@ class StepLoss:
         self.meter.add(f"{term}_loss", loss.detach(), 0)
         self.value += loss.detach() * self._scale(term)
 
-    def _count_posterior(self, side: str, joint: Tensor) -> Tensor:
-        weights = posterior(joint)
-        self._count(side, autoencoder_loss(joint.detach()).sum())
+    def _count_posterior(
+        self, side: str, trips: list[RoundTrip], translation: Tensor, reconstruction: Tensor
+    ) -> Tensor:
+        weights = posterior(self.routes[side].posterior_scores(trips, translation, reconstruction))
+        self._count(side, autoencoder_loss(as_grid(trips, translation + reconstruction)).sum())
         self.meter.add(f"{side}_effective_latents", effective_sample_size(weights).sum(), len(weights))
         return weights
 
@@ -166,21 +172,29 @@ class StepLoss:
         ]
         translations = [(one.translation, weight) for one, weight in drawn]
         reconstructions = [(one.reconstruction, weight) for one, weight in drawn]
-        yield from self._weighted_passes(side, route.translator, translations, settings.translator_weight, route.k == 1)
+        yield from self._weighted_passes(
+            side, route.translator, translations, settings.translator_weight, route.k == 1, settings.student_noise
+        )
         yield from self._weighted_passes(
             side, route.reconstructor, reconstructions, settings.reconstructor_weight, route.k == 1
         )
 
     def _drawn_weights(self, side: str, trips: list[RoundTrip]) -> list[list[float]]:
         settings = self.settings
-        weights = self._count_posterior(side, self.routes[side].eval_joint(trips, settings.slice_tokens))
+        weights = self._count_posterior(side, trips, *self.routes[side].eval_log_probs(trips, settings.slice_tokens))
         # Seeded by the sentence, so that the draw is the same on whichever rank the sentence falls.
         generators = (random.Random(f"{settings.seed}/{self.step}/{trip.sentence}") for trip in trips)
         uniforms = [[generator.random() for _ in range(settings.posterior_samples)] for generator in generators]
         return sampled_weights(weights.cpu(), torch.tensor(uniforms, dtype=torch.float64)).tolist()
 
     def _weighted_passes(
-        self, term: str, direction: Direction, examples: list[tuple[Example, float]], factor: float, counted: bool
+        self,
+        term: str,
+        direction: Direction,
+        examples: list[tuple[Example, float]],
+        factor: float,
+        counted: bool,
+        word_dropout: float = 0.0,
     ) -> Iterator[Pass]:
         """Passes for examples whose weights are known beforehand."""
 
@@ -190,7 +204,7 @@ class StepLoss:
                 [example for example, _ in part],
                 smoothing=self.settings.label_smoothing_factor,
                 sampled=self.settings.sampled_softmax,
-                word_dropout=self.settings.word_dropout if term in ROLES else 0.0,
+                word_dropout=word_dropout,
             )
             total = weighted_loss(scores.new_tensor([weight for _, weight in part]), scores)
             if counted:
@@ -208,10 +222,12 @@ class StepLoss:
         latents = [latent for trip in trips for latent in trip.latents]
         score = partial(log_probs, smoothing=settings.label_smoothing_factor)
         with torch.set_grad_enabled(bool(settings.translator_weight)):
-            translation = score(route.translator, [latent.translation for latent in latents])
+            translation = score(
+                route.translator, [latent.translation for latent in latents], word_dropout=settings.student_noise
+            )
         with torch.set_grad_enabled(bool(settings.reconstructor_weight)):
             reconstruction = score(route.reconstructor, [latent.reconstruction for latent in latents])
-        weights = self._count_posterior(side, as_grid(trips, (translation + reconstruction).detach()))
+        weights = self._count_posterior(side, trips, translation.detach(), reconstruction.detach())
         learning = as_grid(
             trips, settings.translator_weight * translation + settings.reconstructor_weight * reconstruction
         )

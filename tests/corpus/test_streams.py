@@ -89,7 +89,7 @@ def test_ranks_take_equal_steps_of_disjoint_lines_that_add_up(pair, rows, corpus
     texts = lines(corpus / "mono.en")[:16]
     (tmp_path / "a.txt").write_text("\n".join(texts[:3]))
     (tmp_path / "b.txt").write_text("\n".join(texts[3:]))
-    args = config(tmp_path / "out", per_device_train_batch_size=2)
+    args = config(tmp_path / "out", per_device_train_batch_size=2, monolingual_batch_size=2)
     trainer = SemiSupervisedTrainer(pair, args, train_dataset=rows[:16], target_monolingual=tmp_path / "*.txt")
     seen = []
     for rank in range(2):

@@ -76,12 +76,18 @@ def test_the_better_path_proposes_and_the_original_forms_are_learnt(pair, rows, 
         latents.append(text)
         paths.add(inputs.index(chosen))
     assert paths == {0, 1}
-    loss = forward.nll(chinese, english) + reverse.nll(english, chinese) + forward.nll(latents, sentences)
+    loss = (
+        forward.nll(chinese, english)
+        + reverse.nll(english, chinese)
+        + forward.nll([f"| {one}" for one in latents], sentences)
+    )
     data = {
         "train_dataset": TrainingText("zh", "en", rows[:8], target_monolingual=sentences, filter_text=False),
         "backoff": lambda word, language: "q" * 30 if word == "zzz" else without_x(word, language),
     }
-    found, _ = step_gradient(pair, tmp_path, data, method=method, per_device_train_batch_size=8)
+    found, _ = step_gradient(
+        pair, tmp_path, data, method=method, per_device_train_batch_size=8, monolingual_batch_size=8
+    )
     assert_close(found, autograd_gradient(pair, loss))
 
 

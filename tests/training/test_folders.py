@@ -110,7 +110,7 @@ def test_a_users_bleu_stands_beside_ours(pair, dev, tmp_path):
 def test_a_run_without_any_usable_latent_stops_and_says_why(pair, corpus, tmp_path):
     pair.reverse_model.final_logits_bias[0, pair.reverse_model.config.eos_token_id] = 1_000
     pair.save_pretrained(tmp_path)
-    command = ["train", "--source_lang", "zh", "--target_lang", "en", "--train", corpus / "train", "--max_steps", 99]
+    command = ["train", "--source_lang", "zh", "--target_lang", "en", "--train", corpus / "train", "--max_steps", 49]
     command += ["--forward_model", tmp_path / "forward", "--reverse_model", tmp_path / "reverse", "--k", 1]
     command += ["--target_monolingual", corpus / "mono.en", "--per_device_train_batch_size", 1, "--save_strategy", "no"]
     status, _, errors = cli(*command, "--output_dir", tmp_path / "out")

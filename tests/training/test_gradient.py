@@ -45,7 +45,7 @@ def data(rows, corpus):
     }
 
 
-EIGHT = {"per_device_train_batch_size": 8}
+EIGHT = {"per_device_train_batch_size": 8, "monolingual_batch_size": 8}
 
 
 def test_gradient_is_that_of_the_sum_over_every_latent(tmp_path):
@@ -162,7 +162,7 @@ def test_label_smoothing_changes_the_gradient_but_not_the_posterior(pair, data, 
         ("supervised", {}, 0, 0),
         ("back-translation", {}, 0, 1),
         ("iterative-back-translation", {}, 0, 1),
-        ("self-training", {}, 0.1, 0),
+        ("self-training", {"student_noise": 0}, 1, 0),
         ("autoencoder", {"k": 1}, 0.1, 0.1),
         ("autoencoder", {"k": 1, "translator_weight": 2, "reconstructor_weight": 5}, 0.2, 0.5),
         ("iterative-back-translation", {"ramp_steps": 4}, 0, 0.25),
@@ -174,19 +174,26 @@ def test_each_method_reaches_its_own_models(pair, data, tmp_path, method, option
     there, back, counts, tokens = round_trip_scores(reverse, forward, data["target_monolingual"], 1)
     assert counts.any()
     loss = supervised(pair, data["train_dataset"]) - (translator * there + reconstructor * back)[counts].sum() / tokens
-    found, _ = step_gradient(pair, tmp_path, data, method=method, **EIGHT, **options)
+    found, _ = step_gradient(pair, tmp_path, data, method=method, synthetic_tag="", **EIGHT, **options)
     assert_close(found, autograd_gradient(pair, loss))
 
 
-def test_default_method_teaches_only_the_reconstructor_by_the_posterior(pair, data, tmp_path):
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_default_method_teaches_only_the_reconstructor_by_the_posterior(pair, data, tmp_path, calibrated):
     del data["source_monolingual"]
     forward, reverse = plain(pair)
     there, back, counts, tokens = round_trip_scores(reverse, forward, data["target_monolingual"], 4)
-    loss = (
-        supervised(pair, data["train_dataset"])
-        - (there.detach() + back).where(counts, -torch.inf).logsumexp(1).sum() / tokens
+    lengths = torch.tensor(
+        [
+            [len(reverse.tokenizer(text_target=text).input_ids) for text in row]
+            for row in reverse.latents(data["target_monolingual"], 4)
+        ]
     )
-    found, _ = step_gradient(pair, tmp_path, data, k=4, posterior_samples=0, **EIGHT)
+    scores = 2 * (there + 0.4 * back + 0.2 * lengths) if calibrated else there + back
+    posterior = scores.detach().where(counts, -torch.inf).softmax(1)
+    loss = supervised(pair, data["train_dataset"]) - (posterior * back)[counts].sum() / tokens
+    options = {"k": 4, "posterior_samples": 0, "synthetic_tag": "", "calibrated_posterior": calibrated}
+    found, _ = step_gradient(pair, tmp_path, data, **options, **EIGHT)
     assert_close(found, autograd_gradient(pair, loss))
 
 
@@ -217,7 +224,7 @@ def same_losses(log, expected):
 @pytest.mark.parametrize("method", ["autoencoder", "round-trip"])
 def test_accumulation_changes_neither_gradient_nor_log(pair, data, tmp_path, method):
     expected, expected_log = step_gradient(pair, tmp_path / "whole", data, method=method, **EIGHT)
-    split = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4}
+    split = {"per_device_train_batch_size": 2, "monolingual_batch_size": 2, "gradient_accumulation_steps": 4}
     found, log = step_gradient(pair, tmp_path / "split", data, method=method, **split)
     assert_close(found, expected)
     same_losses(log, expected_log)
@@ -227,11 +234,17 @@ def test_two_processes_give_the_gradient_log_and_scores_of_one(pair, trained, da
     cases = {
         "exact": {"method": "autoencoder"},
         "sampled": {"method": "round-trip", "translator_weight": 1},
-        "one_weight_off": {"method": "self-training", "source_weight": 0, "activation_checkpointing": True},
+        "one_weight_off": {
+            "method": "self-training",
+            "source_weight": 0,
+            "student_noise": 0,
+            "activation_checkpointing": True,
+        },
     }
     data["eval_dataset"] = dev[:7]
     split = PLAIN_STEP | {
         "per_device_train_batch_size": 2,
+        "monolingual_batch_size": 2,
         "gradient_accumulation_steps": 2,
         "per_device_eval_batch_size": 2,
     }

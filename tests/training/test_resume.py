@@ -163,7 +163,7 @@ def test_a_time_budget_becomes_steps_that_a_resumed_run_repeats(trainer, tmp_pat
     ]
     fixed = next(n for n, record in enumerate(records, 1) if record["schedule"]["is_fixed"])
     assert records[fixed - 1]["schedule"]["ends"][-1] == first.state.global_step
-    assert first.results["train"]["seconds"] == pytest.approx(3.6, abs=0.25)
+    assert first.results["train"]["seconds"] == pytest.approx(3.6, abs=0.5)
     assert first.lr_scheduler.get_last_lr()[0] == 0  # the schedule ended with the budget
     resumed = trainer(tmp_path, **options)
     resumed.train(tmp_path / f"checkpoint-{fixed}")

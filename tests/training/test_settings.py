@@ -37,12 +37,12 @@ def test_an_option_typed_at_its_default_changes_nothing(pair, text, tmp_path, is
         )
 
     usual = settings()
-    assert usual["k"] == (1 if is_new else 2)
+    assert usual["k"] == 4
     for name, value in usual.items():
         assert settings(**{name: value}) == pytest.approx(usual), name
     for method in METHODS:
         assert settings(**settings(method=method)) == settings(method=method)
-    assert [settings(top_k_share=share)["k"] for share in (0, 0.2)] == [1, 2]
+    assert [settings(top_k_share=share)["k"] for share in (0, 0.2)] == [1, 4]
 
 
 def test_the_run_prints_its_settings_and_short_logs_and_reports_every_metric(pair, text, tmp_path, capsys):

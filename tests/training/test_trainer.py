@@ -53,7 +53,7 @@ def test_published_models_give_the_scored_translations_in_a_fresh_process(
     assert scores["bleu"] == pytest.approx(sacrebleu.corpus_bleu(found, references, tokenize="zh").score)
     assert scores["chrf"] == pytest.approx(sacrebleu.corpus_chrf(found, references).score)
     assert "tok:zh" in scores["bleu_signature"]
-    assert results["train"]["monolingual_sentences"] == 3 * 2 * 32
+    assert results["train"]["monolingual_sentences"] == 3 * 2 * 48
     card = next((tmp_path / "hub").glob("models--me--news-en-zh/snapshots/*/README.md")).read_text()
     assert all(fact in card for fact in ("- en\n- zh", "round-trip", "| parallel | 400 |", f"{scores['bleu']:.1f}"))
 
@@ -88,10 +88,10 @@ def test_an_epoch_is_a_pass_over_the_parallel_text(pair, rows, corpus, tmp_path)
 
 
 def test_the_mix_holds_when_the_parallel_text_is_much_smaller(pair, rows, corpus, tmp_path):
-    args = config(tmp_path, max_steps=30, per_device_train_batch_size=4, k=1, logging_steps=1)
+    args = config(tmp_path, max_steps=30, per_device_train_batch_size=4, k=1, logging_steps=1, closing_share=0)
     trainer = SemiSupervisedTrainer(pair, args, train_dataset=rows[:4], target_monolingual=corpus / "mono.en")
     trainer.train()
-    assert (trainer.state.epoch, trainer.results["train"]["monolingual_sentences"]) == (30, 120)
+    assert (trainer.state.epoch, trainer.results["train"]["monolingual_sentences"]) == (30, 30 * 12)
     assert sum({"forward_loss", "target_loss"} <= entry.keys() for entry in trainer.state.log_history) == 30
 
 

@@ -1,0 +1,40 @@
+"""One search for the latents of several steps. A large batch of like lengths costs far less for each sentence."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from accelerate import PartialState
+from accelerate.utils import gather_object
+
+from hf_semisup.decoding.latents import Candidate, LatentSource
+from hf_semisup.models.direction import Direction, Tokens
+
+
+@dataclass(frozen=True)
+class SearchAhead:
+    """`stored` goes into checkpoints, and every rank has all of it, so that a resumed run takes the same latents."""
+
+    inner: LatentSource
+    stored: dict[str, Any]
+
+    @property
+    def translator(self) -> Direction:
+        return self.inner.translator
+
+    def advance(self, k: int, upcoming: Callable[[], list[list[str]]]) -> None:
+        """Before each step. `upcoming` gives its sentences and those of the next steps. The ranks share the search."""
+        if not self.stored.get("steps_left") or self.stored["k"] != k:
+            self._search(k, upcoming())
+        self.stored["steps_left"] -= 1
+
+    def _search(self, k: int, batches: list[list[str]]) -> None:
+        state = PartialState()
+        own = list(dict.fromkeys(chain(*batches)))[state.process_index :: state.num_processes]
+        found = self.inner.candidates(own, self.translator.encode_sources(own)) if own else []
+        rows = [(sentence, [vars(one) for one in row]) for sentence, row in zip(own, found, strict=True)]
+        self.stored.update(steps_left=len(batches), k=k, found=dict(gather_object(rows)))
+
+    def candidates(self, sentences: list[str], sources: list[Tokens]) -> list[list[Candidate]]:
+        return [[Candidate(**fields) for fields in self.stored["found"][sentence]] for sentence in sentences]
