@@ -12,7 +12,7 @@ from transformers import GenerationConfig
 
 from hf_semisup.decoding import stock
 from hf_semisup.fast import backend as fast
-from hf_semisup.fast.beam import STOCK_ONLY, supports_fast_search
+from hf_semisup.fast.attention import without_cudnn_attention
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.tokens import PaddedExamples, Search
 from hf_semisup.versions import is_checkpointing
@@ -56,11 +56,16 @@ def _probe_scores(backend: Backend, searcher: Backend, direction: Direction) -> 
     """Scores of fixed examples, and of a search's hypotheses. Those may tie, so their tokens are not compared."""
     sources, targets = direction.encode_sources(["a", "c b a"]), direction.encode_targets(["a", "a b c"])
     fixed = PaddedExamples.of(direction, [(source, target) for source in sources for target in targets])
-    off = {name: value for name, value in STOCK_ONLY.items() if getattr(direction.model.generation_config, name, None)}
-    settings = direction.generation_settings(num_beams=2, num_return_sequences=2, forced_eos_token_id=None, **off)
+    own = direction.model.generation_config
+    off = {name: value for name, value in fast.STOCK_ONLY.items() if getattr(own, name, None)}
+    found = []
     with searcher.searching(direction) as search:
-        found = search(sources, [_PROBE_STEPS] * len(sources), settings)
-    examples = [(source, one.tokens) for source, row in zip(sources, found, strict=True) for one in row]
+        for k in (1, 2):
+            settings = direction.generation_settings(
+                num_beams=k, num_return_sequences=k, forced_eos_token_id=None, **off
+            )
+            found += search(sources, [_PROBE_STEPS] * len(sources), settings)
+    examples = [(source, one.tokens) for source, row in zip(sources * 2, found, strict=True) for one in row]
     rescored = stock.log_probs(direction, PaddedExamples.of(direction, examples))
     claimed = [one.log_prob for row in found for one in row]
     searched = rescored if None in claimed else rescored.new_tensor(claimed)
@@ -76,7 +81,7 @@ def has_fast_path(direction: Direction) -> bool:
     if model.device not in passed:
         passed[model.device], tolerance = False, max(1e-4, 4 * torch.finfo(model.dtype).eps)
         try:
-            with eval_mode(model), torch.autocast(model.device.type, enabled=False):
+            with eval_mode(model), torch.autocast(model.device.type, enabled=False), without_cudnn_attention():
                 found = _probe_scores(fast, fast, direction)
                 try:
                     expected = _probe_scores(stock, stock, direction)
@@ -89,10 +94,12 @@ def has_fast_path(direction: Direction) -> bool:
     return passed[model.device]
 
 
-def backend_for(direction: Direction, settings: GenerationConfig | None = None) -> Backend:
-    """The backend for a search with these settings or, without any, for scoring."""
-    # Checkpointed layers run again during the backward pass, when the fast backend's hooks are gone.
+@contextmanager
+def backend_for(direction: Direction, settings: GenerationConfig | None = None) -> Iterator[Backend]:
+    """The backend for a search with these settings or, without any, for scoring. Use it inside the block."""
+    # Checkpointed layers run again during the backward pass. The fast backend's hooks are gone by then, and cuDNN's
+    # attention must still be off.
     recomputes = torch.is_grad_enabled() and is_checkpointing(direction.model)
-    if recomputes or not ((settings is None or supports_fast_search(settings)) and has_fast_path(direction)):
-        return stock
-    return fast
+    is_fast = not recomputes and (settings is None or fast.supports_fast_search(settings)) and has_fast_path(direction)
+    with without_cudnn_attention(restores=not recomputes):
+        yield fast if is_fast else stock

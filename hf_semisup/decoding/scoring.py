@@ -5,6 +5,7 @@ from torch import Tensor
 
 from hf_semisup.corpus.batching import chunks_within
 from hf_semisup.decoding.backends import backend_for, eval_mode
+from hf_semisup.fast.transfer import upload
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.tokens import Example, PaddedExamples, token_count
 
@@ -25,7 +26,8 @@ def log_probs(
     `word_dropout` is the share of tokens that the model reads as padding, in the source and in the target so far.
     """
     rows = PaddedExamples.of(direction, examples, word_dropout)
-    return backend_for(direction).log_probs(direction, rows, smoothing, sampled)
+    with backend_for(direction) as backend:
+        return backend.log_probs(direction, rows, smoothing, sampled)
 
 
 def eval_log_probs(direction: Direction, examples: list[Example], slice_tokens: int = CPU_SLICE_TOKENS) -> Tensor:
@@ -39,7 +41,8 @@ def completed_log_probs(
     direction: Direction, examples: list[Example], known: list[float | None], slice_tokens: int = CPU_SLICE_TOKENS
 ) -> Tensor:
     """`known` holds the scores that a search found. Only the examples for which it has None are scored."""
-    scores = torch.tensor([value or 0.0 for value in known], device=direction.model.device)
-    if missing := [index for index, value in enumerate(known) if value is None]:
-        scores[missing] = eval_log_probs(direction, [examples[index] for index in missing], slice_tokens).to(scores)
-    return scores
+    missing = [index for index, value in enumerate(known) if value is None]
+    arrays = torch.tensor([value or 0.0 for value in known]), torch.tensor(missing, dtype=torch.long)
+    scores, places = upload(arrays, direction.model.device)
+    found = eval_log_probs(direction, [examples[index] for index in missing], slice_tokens)
+    return scores.index_copy(0, places, found.to(scores))

@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers import GenerationConfig, StoppingCriteria, StoppingCriteriaList
 from transformers.modeling_outputs import BaseModelOutput
 
+from hf_semisup.fast.transfer import upload
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.models.tokens import Hypothesis, PaddedExamples, Search, padded
 
@@ -20,9 +21,9 @@ _LOGITS_AT_ONCE = 1 << 25
 def log_probs(direction: Direction, rows: PaddedExamples, smoothing: float = 0.0, sampled: int = 0) -> Tensor:
     """It always takes the whole softmax."""
     model = direction.model
-    sources, mask, groups, inputs, labels = (
-        torch.from_numpy(array).to(model.device)
-        for array in (rows.sources, rows.real_sources.astype(np.int64), rows.groups, rows.decoder_inputs, rows.targets)
+    arrays = rows.sources, rows.real_sources.astype(np.int64), rows.groups, rows.decoder_inputs, rows.targets
+    sources, mask, groups, inputs, labels, real, order = upload(
+        (*arrays, rows.real_targets, rows.given_order), model.device
     )
     encoded = model.get_encoder()(input_ids=sources, attention_mask=mask)[0]
     size = max(_LOGITS_AT_ONCE // (labels.shape[1] * len(direction.tokenizer)), 1)
@@ -40,7 +41,7 @@ def log_probs(direction: Direction, rows: PaddedExamples, smoothing: float = 0.0
             shift = smoothing * (everything.mean(-1) - scores)
             scores = scores + (shift - shift.detach())
         parts.append(scores)
-    return rows.totals(torch.cat(parts))
+    return torch.cat(parts).where(real, 0).sum(1).index_select(0, order)
 
 
 @contextmanager
@@ -59,9 +60,8 @@ class _LimitPerSentence(StoppingCriteria):
 def _search(
     direction: Direction, sources: list[Tokens], limits: list[int], settings: GenerationConfig
 ) -> list[list[Hypothesis]]:
-    device = direction.model.device
-    tokens, real = (torch.from_numpy(array).to(device) for array in padded(sources, direction.pad_token))
-    stop = StoppingCriteriaList([_LimitPerSentence(torch.tensor(limits, device=device))])
+    tokens, real, most = upload((*padded(sources, direction.pad_token), np.array(limits)), direction.model.device)
+    stop = StoppingCriteriaList([_LimitPerSentence(most)])
     with direction.override_generation_config(settings, max(limits)):
         found = direction.model.generate(input_ids=tokens, attention_mask=real.long(), stopping_criteria=stop)
 

@@ -1,23 +1,50 @@
-"""Scoring on packed tokens, and `model.generate` with our beam loop."""
+"""Scoring on packed tokens, and `model.generate` with our search loops."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor, nn
-from transformers import GenerationConfig
+from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
 from hf_semisup.fast.attention import layout_attention
+from hf_semisup.fast.batch import SearchBatch
 from hf_semisup.fast.beam import beam_search
-from hf_semisup.fast.kernels import prepacked_linears, quick_dropout
+from hf_semisup.fast.decoder import Decoder
+from hf_semisup.fast.greedy import greedy_search
+from hf_semisup.fast.kernels import fused_modules, prepacked_linears, quick_dropout
 from hf_semisup.fast.output_layer import OutputLayer
 from hf_semisup.fast.packing import PackedLayout, Packing, run_packed
+from hf_semisup.fast.transfer import upload
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.models.tokens import Hypothesis, PaddedExamples, Search, padded
 
 _FAMILIES = {"bart", "m2m_100", "marian", "mbart", "mt5", "t5"}
+
+# Settings that need every row to stay in the batch, or another kind of search, and the values that turn them off.
+STOCK_ONLY = {
+    "constraints": None,
+    "do_sample": False,
+    "dola_layers": None,
+    "encoder_no_repeat_ngram_size": 0,
+    "encoder_repetition_penalty": 1.0,
+    "exponential_decay_length_penalty": None,
+    "force_words_ids": None,
+    "guidance_scale": 1.0,
+    "max_time": None,
+    "num_beam_groups": 1,
+    "penalty_alpha": 0.0,
+    "repetition_penalty": 1.0,
+    "stop_strings": None,
+    "watermarking_config": None,
+}
+
+
+def supports_fast_search(settings: GenerationConfig) -> bool:
+    return all(getattr(settings, name, None) in (None, off) for name, off in STOCK_ONLY.items())
 
 
 def supports(direction: Direction) -> bool:
@@ -32,49 +59,55 @@ def log_probs(direction: Direction, rows: PaddedExamples, smoothing: float = 0.0
     sources, targets, places = Packing.of_examples(
         rows.real_sources, rows.targets, rows.real_targets, rows.groups, output_layer.weight
     )
-    with layout_attention(model), quick_dropout(model, device):
-        encoded = run_packed(model.get_encoder(), rows.sources, PackedLayout(sources))
+    wanted = rows.targets.take(targets.from_input.numpy())
+    arrays = rows.sources, rows.decoder_inputs, wanted, places[rows.given_order], rows.real_targets[rows.given_order]
+    sources, targets, read, written, labels, label_places, real = upload((sources, targets, *arrays), device)
+    with layout_attention(model), fused_modules(model), quick_dropout(model, device):
+        encoded = run_packed(model.get_encoder(), read, PackedLayout(sources))
         layout = PackedLayout(targets, sources)
-        hidden = run_packed(
-            model.get_decoder(), rows.decoder_inputs, layout, encoder_hidden_states=encoded, use_cache=False
-        )
-    labels = torch.from_numpy(rows.targets).to(device).take(targets.from_input)
+        hidden = run_packed(model.get_decoder(), written, layout, encoder_hidden_states=encoded, use_cache=False)
     if sampled:
-        output_layer, labels = output_layer.sampled(labels, sampled)
-    scores = output_layer.token_log_probs(hidden[:, 0], labels, smoothing)
-    return rows.totals(scores.index_select(0, torch.from_numpy(places).to(device).flatten()).view(places.shape))
+        output_layer, labels = output_layer.sampled(labels, len(np.unique(wanted)) + sampled)
+    scores = output_layer.token_log_probs(hidden.squeeze(1), labels, smoothing)
+    return scores.index_select(0, label_places.flatten()).view(real.shape).where(real, 0).sum(1)
 
 
 @contextmanager
 def searching(direction: Direction) -> Iterator[Search]:
-    with prepacked_linears(direction.model.get_encoder(), direction.model.get_decoder()):
-        yield partial(_search, direction, OutputLayer.of(direction.model))
+    model = direction.model
+    decoder = Decoder(model)
+    with prepacked_linears(model.get_encoder(), model.get_decoder()), fused_modules(model):
+        yield partial(_search, direction, decoder, OutputLayer.of(model))
 
 
 def _search(
     direction: Direction,
+    decoder: Decoder,
     output_layer: OutputLayer,
     sources: list[Tokens],
     limits: list[int],
     settings: GenerationConfig,
 ) -> list[list[Hypothesis]]:
-    model = direction.model
-    device = model.device
+    """As if each sentence were alone, with its limit as `max_new_tokens`."""
     tokens, real = padded(sources, direction.pad_token)
-    packing = Packing.of_sources(real, output_layer.weight)
-    with layout_attention(model), direction.override_generation_config(settings, max(limits)):
-        packed = run_packed(model.get_encoder(), tokens, PackedLayout(packing))[:, 0]
-        encoded = packed[torch.from_numpy(real.cumsum().reshape(real.shape) - 1).to(device)]
-        beams = model.generate(
-            encoder_outputs=BaseModelOutput(last_hidden_state=encoded),
-            attention_mask=torch.from_numpy(real).to(device),
-            custom_generate=beam_search,
-            limits=torch.tensor(limits, device=device),
-            output_layer=output_layer,
-        )
-    lengths = (beams.tokens >= 0).sum(2).tolist()
-    log_probs = [[None] * len(row) for row in lengths] if beams.log_probs is None else beams.log_probs.tolist()
-    return [
-        [Hypothesis(row[:length], log_prob) for row, length, log_prob in zip(*sentence, strict=True) if length]
-        for sentence in zip(beams.tokens.tolist(), lengths, log_probs, strict=True)
-    ]
+    arrays = Packing.of_sources(real, output_layer.weight), tokens, real.cumsum().reshape(real.shape) - 1, real
+
+    def loop(
+        model: PreTrainedModel,
+        input_ids: Tensor,
+        logits_processor: LogitsProcessorList,
+        generation_config: GenerationConfig,
+        **model_kwargs: Any,
+    ) -> list[list[Hypothesis]]:
+        packing, read, places, is_real = upload(arrays, input_ids.device)
+        with layout_attention(model):
+            encoded = run_packed(model.get_encoder(), read, PackedLayout(packing)).squeeze(1)
+        cache = decoder.start(encoded, places, is_real, generation_config.num_beams, max(limits))
+        start = input_ids[:1].expand(len(sources), 1)
+        batch = SearchBatch(decoder, cache, output_layer, start, limits, generation_config, logits_processor)
+        return greedy_search(batch) if generation_config.num_beams == 1 else beam_search(batch, generation_config)
+
+    # `generate` completes the settings and makes the processors. It would copy real encoder outputs for each beam.
+    placeholder = BaseModelOutput(last_hidden_state=output_layer.weight.new_empty((1, 1, 1)))
+    with direction.override_generation_config(settings, max(limits)):
+        return direction.model.generate(encoder_outputs=placeholder, custom_generate=loop)

@@ -1,52 +1,21 @@
-"""The loop that `model.generate` runs for us. It finds the stock beam search's hypotheses with less work."""
+"""Beam search that finds stock's hypotheses with less work.
 
-from dataclasses import dataclass
+The device only extends the beams. The host reads its candidates every few steps, and works out from them which
+hypotheses have ended, and when each sentence's search would have stopped.
+"""
+
 from math import isqrt
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from transformers import (
-    GenerationConfig,
-    LogitsProcessorList,
-    NoBadWordsLogitsProcessor,
-    PreTrainedModel,
-    SuppressTokensLogitsProcessor,
-)
+from transformers import GenerationConfig
 
-from hf_semisup.fast.beam_cache import BeamDecoder
-from hf_semisup.fast.kernels import compiles_shapes, round_up
-from hf_semisup.fast.output_layer import OutputLayer
+from hf_semisup.fast.batch import SearchBatch, joined
+from hf_semisup.fast.transfer import download
+from hf_semisup.models.tokens import Hypothesis
 
-# Settings that need every row to stay in the batch, or another kind of search, and the values that turn them off.
-STOCK_ONLY = {
-    "constraints": None,
-    "do_sample": False,
-    "dola_layers": None,
-    "encoder_no_repeat_ngram_size": 0,
-    "encoder_repetition_penalty": 1.0,
-    "exponential_decay_length_penalty": None,
-    "force_words_ids": None,
-    "guidance_scale": 1.0,
-    "max_time": None,
-    "num_beam_groups": 1,
-    "penalty_alpha": 0.0,
-    "repetition_penalty": 1.0,
-    "stop_strings": None,
-    "watermarking_config": None,
-}
-
-
-def supports_fast_search(settings: GenerationConfig) -> bool:
-    return all(getattr(settings, name, None) in (None, off) for name, off in STOCK_ONLY.items())
-
-
-@dataclass(frozen=True)
-class Beams:
-    """What the beam loop gives back through `generate`."""
-
-    tokens: Tensor  # [sentences, beams, steps], best first, without the start token; -1 after the end
-    log_probs: Tensor | None  # [sentences, beams]; None if the settings changed the model's scores
+_WORTH_MORE_KERNELS = 1 << 24  # scores in a step; with fewer, an accelerator takes one plain top-k
 
 
 def best_continuations(log_probs: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -58,7 +27,7 @@ def best_continuations(log_probs: Tensor, scores: Tensor, count: int) -> tuple[T
     vocabulary = log_probs.shape[2]
     buckets = (isqrt(2 * vocabulary) // 128 + 1) * 128
     depth, rest = divmod(vocabulary, buckets)
-    if depth < 4 or count > buckets:
+    if depth < 4 or count > buckets or (not log_probs.is_cpu and log_probs.numel() < _WORTH_MORE_KERNELS):
         values, found = (log_probs + scores[..., None]).flatten(1).topk(count)
         return values, found // vocabulary, found % vocabulary
     maxima = log_probs[..., : depth * buckets].unflatten(2, (depth, buckets)).amax(2)
@@ -74,99 +43,81 @@ def best_continuations(log_probs: Tensor, scores: Tensor, count: int) -> tuple[T
     return values, found // vocabulary, found % vocabulary
 
 
-def _split_bans(
-    processors: LogitsProcessorList, settings: GenerationConfig, ends: Tensor
-) -> tuple[list[int], list[Any]]:
-    """Single banned tokens, which we mask in place, and the processors that must run as they are."""
-    banned = list(settings.suppress_tokens or ())
-    replaced: tuple[type, ...] = (SuppressTokensLogitsProcessor,)
-    if all(len(words) == 1 for words in settings.bad_words_ids or ()):
-        banned += {words[0] for words in settings.bad_words_ids or ()} - set(ends.tolist())
-        replaced += (NoBadWordsLogitsProcessor,)
-    return banned, [processor for processor in processors if not isinstance(processor, replaced)]
+def _candidates(own: Tensor, log_probs: Tensor, scores: Tensor, count: int) -> tuple[Tensor, ...]:
+    values, parents, tokens = best_continuations(log_probs, scores, count)
+    return values, own.flatten(1).gather(1, tokens.add(parents, alpha=own.shape[2])).to(values.dtype), parents, tokens
 
 
-class _FinishedHypotheses:
-    """Each sentence's best hypotheses so far."""
+class _History:
+    """On the host: every step's candidates as a tree, and each sentence's best ended hypotheses in it."""
 
-    def __init__(self, sentences: int, beams: int, steps: int, device: torch.device) -> None:
-        self.ranks = torch.full((sentences, beams), -torch.inf, device=device)
-        self.log_probs = self.ranks.clone()
-        self.tokens = torch.full((sentences, beams, steps), -1, device=device)
+    def __init__(self, batch: SearchBatch, settings: GenerationConfig) -> None:
+        self._batch, self._settings, self._width = batch, settings, settings.num_beams
+        shape = len(batch.limits), self._width
+        self.is_open = np.ones(shape[0], bool)
+        self._ranks, self._ended = np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int64)
+        self._running = np.zeros(shape, np.int64)
+        # Each node's parent, token and log-probability, step by step. Node 0 is the root, and its own parent.
+        self._nodes = [(np.zeros(1, np.int64), np.full(1, -1), np.zeros(1))]
+        self._node_count = 1
 
-    def offer(self, sentences: Tensor, ranks: Tensor, log_probs: Tensor, tokens: Tensor) -> Tensor:
-        """Merge in candidates, absent where their rank is -inf. Gives the worst rank that each sentence now holds."""
-        steps = tokens.shape[2]
-        best, order = torch.cat([self.ranks[sentences], ranks], 1).topk(self.ranks.shape[1])
-        self.ranks[sentences] = best
-        self.log_probs[sentences] = torch.cat([self.log_probs[sentences], log_probs], 1).gather(1, order)
-        merged = torch.cat([self.tokens[sentences, :, :steps], tokens], 1)
-        self.tokens[sentences, :, :steps] = merged.gather(1, order[..., None].expand(-1, -1, steps))
-        return best[:, -1]
+    def add(self, length: int, scores: np.ndarray, indices: np.ndarray) -> None:
+        """One step's candidates, best first: [values, log-probabilities] and [parents, tokens, order of running]."""
+        rows = np.flatnonzero(self.is_open[self._batch.sentences])
+        (values, log_probs), (parents, tokens, order) = scores[:, rows], indices[:, rows]
+        sentences, width, penalty = self._batch.sentences[rows], self._width, self._settings.length_penalty
+        each, limits = np.arange(len(rows))[:, None], self._batch.limits[sentences]
+        nodes = self._node_count + np.arange(tokens.size).reshape(tokens.shape)
+        self._nodes.append((self._running[sentences[:, None], parents].ravel(), tokens.ravel(), log_probs.ravel()))
+        self._node_count += tokens.size
+        self._running[sentences] = nodes[each, order[:, :width]]
+
+        stops = self._batch.is_end(tokens) | (limits <= length)[:, None]
+        offered = np.where(stops, values / length**penalty, -np.inf)[:, :width]
+        ranks = np.concatenate([self._ranks[sentences], offered], 1)
+        best = np.argsort(-ranks, 1, kind="stable")[:, :width]
+        self._ranks[sentences] = ranks[each, best]
+        self._ended[sentences] = np.concatenate([self._ended[sentences], nodes[:, :width]], 1)[each, best]
+
+        worst, hope = self._ranks[sentences, -1], np.where(stops, -np.inf, values).max(1)
+        may_grow = self._settings.early_stopping == "never" and penalty > 0
+        is_open = hope / (limits if may_grow else length) ** penalty > worst
+        self.is_open[sentences] = is_open & (worst == -np.inf) if self._settings.early_stopping is True else is_open
+
+    def hypotheses(self) -> list[list[Hypothesis]]:
+        parents, tokens, log_probs = map(np.concatenate, zip(*self._nodes, strict=True))
+        path = [np.where(self._ranks > -np.inf, self._ended, 0)[:, : self._settings.num_return_sequences]]
+        while path[-1].any():
+            path.append(parents[path[-1]])
+        paths = np.stack(path[::-1], 2)
+        rows = zip(tokens[paths].tolist(), (paths > 0).sum(2).tolist(), log_probs[paths].sum(2).tolist(), strict=True)
+        return [
+            [Hypothesis(row[-length:], total) for row, length, total in zip(*sentence, strict=True) if length]
+            for sentence in rows
+        ]
 
 
-def beam_search(
-    model: PreTrainedModel,
-    input_ids: Tensor,
-    logits_processor: LogitsProcessorList,
-    stopping_criteria: Any,
-    generation_config: GenerationConfig,
-    limits: Tensor,
-    output_layer: OutputLayer,
-    **model_kwargs: Any,
-) -> Beams:
-    """Search as if each sentence were alone, with `limits` [sentences] as its `max_new_tokens`."""
-    settings, device = generation_config, input_ids.device
-    width, ends = settings.num_beams, settings._eos_token_tensor
-    candidates, max_steps = (1 + len(ends)) * width, settings.max_length - 1
-    stops_early = settings.early_stopping is True or width == 1
-    banned_list, processors = _split_bans(logits_processor, settings, ends)
-    banned = torch.tensor(banned_list, dtype=torch.long, device=device)
-
-    # `generate` has repeated everything for each beam. One copy will do, and one beam for the first step.
-    decoder = BeamDecoder(
-        model.get_decoder(), model_kwargs["encoder_outputs"][0][::width], model_kwargs["attention_mask"][::width]
-    )
-    first_width = 1 if len(output_layer.weight) >= candidates else width
-    prefixes = input_ids[::width, None].expand(-1, first_width, -1)
-    scores = torch.full(prefixes.shape[:2], -torch.inf, device=device)
-    scores[:, 0] = 0
-    sentences = torch.arange(len(limits), device=device)
-    is_open = torch.ones_like(sentences, dtype=torch.bool)
-    ended = _FinishedHypotheses(len(limits), width, max_steps, device)
-    buffer = output_layer.buffer(len(input_ids))
-
-    for step in range(1, max_steps + 1):
-        hidden = decoder.step(prefixes[..., -1].flatten())
-        log_probs = output_layer.log_softmax(hidden, buffer[: len(hidden)])
-        log_probs.index_fill_(1, banned, -torch.inf)
-        for processor in processors:
-            log_probs = processor(prefixes.flatten(0, 1), log_probs)
-        values, parents, tokens = best_continuations(log_probs.unflatten(0, scores.shape), scores, candidates)
-        grown = torch.cat([prefixes.gather(1, parents[..., None].expand(-1, -1, step)), tokens[..., None]], 2)
-        parents += torch.arange(len(parents), device=device)[:, None] * scores.shape[1]
-
-        stops = (tokens[..., None] == ends).any(2) | (limits <= step)[:, None]
-        ranks = (values / step**settings.length_penalty).where(stops & is_open[:, None], -torch.inf)
-        worst = ended.offer(sentences, ranks[:, :width], values[:, :width], grown[:, :width, 1:])
-        scores, running = values.masked_fill(stops, -torch.inf).topk(width)
-        prefixes, parents = grown.gather(1, running[..., None].expand(-1, -1, step + 1)), parents.gather(1, running)
-
-        may_grow = settings.early_stopping == "never" and settings.length_penalty > 0
-        is_open &= scores[:, 0] / (limits if may_grow else step) ** settings.length_penalty > worst
-        if stops_early:
-            is_open &= worst == -torch.inf
-        open_count = int(is_open.sum())  # the step's one wait for the device
-        if not open_count:
+def beam_search(batch: SearchBatch, settings: GenerationConfig) -> list[list[Hypothesis]]:
+    width, history = settings.num_beams, _History(batch, settings)
+    count = (1 + np.size(settings.eos_token_id)) * width
+    if batch.vocabulary < count:  # one beam will do for the first step, unless it has too few continuations
+        batch.widen(width)
+    scores = torch.zeros(batch.tokens.shape, device=batch.tokens.device)
+    scores[:, 1:].fill_(-torch.inf)
+    for steps in batch.rounds():
+        found: list[Tensor] = []
+        indices: list[Tensor] = []
+        for _ in steps:
+            blocks = [_candidates(own, changed, scores[rows], count) for rows, own, changed in batch.next_scores()]
+            values, log_probs, parents, tokens = joined(blocks)
+            ranked, order = values.masked_fill(batch.is_end(tokens), -torch.inf).topk(count)
+            scores, running = ranked[:, :width], order[:, :width]
+            batch.append(tokens.gather(1, running), parents.gather(1, running))
+            found += values, log_probs
+            indices += parents, tokens, order
+        for step, *arrays in zip(steps, *(np.split(one, len(steps)) for one in download(found, indices)), strict=True):
+            history.add(step + 1, *arrays)
+        if not history.is_open.any():
             break
-        kept_count = round_up(open_count) if compiles_shapes(output_layer.weight) else open_count
-        if kept_count < len(sentences):
-            kept = is_open.to(torch.uint8).argsort(descending=True, stable=True)[:kept_count]
-            sentences, is_open, limits = sentences[kept], is_open[kept], limits[kept]
-            scores, prefixes, parents = scores[kept], prefixes[kept], parents[kept]
-            decoder.keep(kept)
-        decoder.follow(parents.flatten())
-
-    found = ended.tokens[..., :step].masked_fill((ended.ranks == -torch.inf)[..., None], -1)
-    returned = settings.num_return_sequences
-    return Beams(found[:, :returned], None if processors else ended.log_probs[:, :returned])
+        scores = scores[batch.keep(history.is_open[batch.sentences])]
+    return history.hypotheses()

@@ -1,16 +1,18 @@
-"""Quicker CPU versions of two stock operations, switched on for the length of a block."""
+"""Quicker versions of stock operations, switched on for the length of a block."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from functools import cache, partial
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+Function = Callable[[Tensor], Tensor]
+
 _ROWS_HINT = 256
-_LARGE_WEIGHT = 1 << 20
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _HAS_WIDE_ONEDNN = _HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
@@ -36,33 +38,81 @@ def compiles_shapes(weight: Tensor) -> bool:
     return _HAS_WIDE_ONEDNN if _is_cpu_float32(weight) else weight.is_cpu and compute_dtype(weight).itemsize < 4
 
 
-def prepacked_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+class Linear(Protocol):
+    def __call__(self, inputs: Tensor, spare: Tensor | None = None, /) -> Tensor:
+        """`spare` is memory of the result's shape, which may be used for it."""
+
+
+def prepacked_linear(weight: Tensor, bias: Tensor | None) -> Linear:
     """A linear layer without gradients, its weights cast or packed once."""
-    if _is_cpu_float32(weight) and (_HAS_WIDE_ONEDNN or (_HAS_ONEDNN and weight.numel() >= _LARGE_WEIGHT)):
-        # Stock float32 products go to MKL, which packs the weight at each call, and uses no AVX-512 on AMD processors.
+    if _is_cpu_float32(weight) and _HAS_WIDE_ONEDNN:
+        # Stock float32 products go to MKL, which uses no AVX-512 on AMD processors.
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _ROWS_HINT)
-        return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
+        return lambda inputs, _=None: torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
     dtype = compute_dtype(weight)
     cast_weight, cast_bias = weight.detach().to(dtype), None if bias is None else bias.detach().to(dtype)
-    return lambda inputs: nn.functional.linear(inputs, cast_weight, cast_bias)
+
+    def linear(inputs: Tensor, spare: Tensor | None = None) -> Tensor:
+        if spare is None or spare.dtype != dtype:
+            return nn.functional.linear(inputs.to(dtype), cast_weight, cast_bias)
+        if cast_bias is None:
+            return torch.mm(inputs.to(dtype), cast_weight.T, out=spare)
+        return torch.addmm(cast_bias, inputs.to(dtype), cast_weight.T, out=spare)
+
+    return linear
+
+
+def _is_plain_linear(module: nn.Module) -> bool:
+    return type(module) is nn.Linear and "forward" not in vars(module)
+
+
+def fused_linear(*layers: Any) -> Function:
+    """The layers' outputs side by side, from one product unless they have adapters."""
+    if not all(map(_is_plain_linear, layers)):
+        return layers[0] if len(layers) == 1 else lambda inputs: torch.cat([layer(inputs) for layer in layers], -1)
+    if len(layers) == 1:
+        return prepacked_linear(layers[0].weight, layers[0].bias)
+    bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
+    return prepacked_linear(torch.cat([layer.weight for layer in layers]), bias)
 
 
 @contextmanager
-def prepacked_linears(*stacks: nn.Module) -> Iterator[None]:
-    """Run plain linear layers through `prepacked_linear`. Their weights must not change inside the block."""
-    layers = [
-        layer
-        for stack in stacks
-        for layer in stack.modules()
-        if type(layer) is nn.Linear and "forward" not in vars(layer)
-    ]
+def _replaced_forwards(forwards: dict[nn.Module, Function]) -> Iterator[None]:
     try:
-        for layer in layers:
-            vars(layer)["forward"] = prepacked_linear(layer.weight, layer.bias)
+        for module, forward in forwards.items():
+            vars(module)["forward"] = forward
         yield
     finally:
-        for layer in layers:
-            vars(layer).pop("forward", None)
+        for module in forwards:
+            vars(module).pop("forward", None)
+
+
+def prepacked_linears(*stacks: nn.Module) -> AbstractContextManager[None]:
+    """Run plain linear layers through `prepacked_linear`. Their weights must not change inside the block."""
+
+    def on_first_use(layer: Any) -> Function:
+        packed = cache(lambda: prepacked_linear(layer.weight, layer.bias))
+        return lambda inputs: packed()(inputs)
+
+    layers = (layer for stack in stacks for layer in stack.modules() if _is_plain_linear(layer))
+    return _replaced_forwards({layer: on_first_use(layer) for layer in layers})
+
+
+def _rms_norm(norm: Any, hidden: Tensor) -> Tensor:
+    return nn.functional.rms_norm(hidden, norm.weight.shape, norm.weight.to(hidden.dtype), norm.variance_epsilon)
+
+
+def fused_forward(module: nn.Module) -> Function | None:
+    """One operation for a module that transformers spells out in many."""
+    kind = type(module).__name__
+    if kind == "NewGELUActivation":
+        return partial(nn.functional.gelu, approximate="tanh")
+    return partial(_rms_norm, module) if kind.endswith("T5LayerNorm") else None
+
+
+def fused_modules(model: nn.Module) -> AbstractContextManager[None]:
+    modules = (module for module in model.modules() if "forward" not in vars(module))
+    return _replaced_forwards({module: forward for module in modules if (forward := fused_forward(module))})
 
 
 def dropout(inputs: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

@@ -1,6 +1,5 @@
 """The output layer, in blocks small enough for the processor's cache."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from hf_semisup.fast.kernels import compute_dtype, prepacked_linear
+from hf_semisup.fast.kernels import Linear, compute_dtype, prepacked_linear
 
 # Logits made at once, and kept for the backward pass. Past the second figure they are made again instead.
 _CPU_LOGITS = (1 << 21, 1 << 24)
@@ -33,12 +32,12 @@ class OutputLayer:
         scaled = getattr(model.config, "scale_decoder_outputs", False)
         return cls(
             model.get_output_embeddings().weight,
-            bias[0] if bias is not None and (bias.is_cuda or bias.any()) else None,
+            bias[0] if bias is not None and (not bias.is_cpu or bias.any()) else None,
             model.config.d_model**-0.5 if scaled else 1.0,
         )
 
     @cached_property
-    def _project(self) -> Callable[[Tensor], Tensor]:
+    def _project(self) -> Linear:
         return prepacked_linear(self.weight, self.bias)
 
     @cached_property
@@ -53,6 +52,10 @@ class OutputLayer:
         block, kept = (max(limit // len(self.weight) // _MIN_ROWS, 1) * _MIN_ROWS for limit in limits)
         return block, kept
 
+    @property
+    def block_rows(self) -> int:
+        return self._rows[0]
+
     def buffer(self, rows: int) -> Tensor:
         return self.weight.new_empty((rows, len(self.weight)), dtype=self.dtype)
 
@@ -60,16 +63,16 @@ class OutputLayer:
         """Fill `out` [rows, vocabulary] from `hidden` [rows, width], without gradients."""
         hidden = hidden if self.scale == 1 else hidden * self.scale
         for block, into in zip(hidden.split(self._rows[0]), out.split(self._rows[0]), strict=True):
-            torch.log_softmax(self._project(block).to(self.dtype), -1, out=into)
+            torch.log_softmax(self._project(block, into).to(self.dtype), -1, out=into)
         return out
 
-    def sampled(self, labels: Tensor, others: int) -> tuple["OutputLayer", Tensor]:
-        """An output layer over the labels and at least `others` tokens more, and the labels' places in it.
+    def sampled(self, labels: Tensor, size: int) -> tuple["OutputLayer", Tensor]:
+        """An output layer of at least `size` tokens, the labels among them, and the labels' places in it.
 
         Tokens are drawn by their bias, which in new models is their frequency. Each stands for those that were not
         drawn, so that the softmax's sum is right on average. Priority sampling gives few shapes for oneDNN to compile.
         """
-        size = -(-(len(labels.unique()) + others) // _MIN_ROWS) * _MIN_ROWS
+        size = -(-size // _MIN_ROWS) * _MIN_ROWS
         if size >= len(self.weight):
             return self, labels
         bias = self.weight.new_zeros(len(self.weight)) if self.bias is None else self.bias

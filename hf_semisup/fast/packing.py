@@ -7,14 +7,13 @@ into one list, [tokens, 1, width]. Only attention needs their order, and spreads
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hf_semisup.fast.attention import as_bias, attention
+from hf_semisup.fast.attention import as_bias, attention, attention_dtype, empty_bias
 from hf_semisup.fast.kernels import compiles_shapes
 
 _ROUND_TO = 64
@@ -34,12 +33,12 @@ class Grid:
     """The tokens of some groups as [groups, cells], with one group per source."""
 
     positions: Tensor  # [groups, cells]: each token's place in its sentence
-    bias: Tensor  # [groups, 1, cells or 1, cells]: -inf where self-attention may not look
+    visible: Tensor  # [groups, 1, cells or 1, cells]: where self-attention may look
 
 
 @dataclass(frozen=True)
 class Packing:
-    """How a list of tokens maps to the padded input, and to a grid for each band of groups."""
+    """How a list of tokens maps to the padded input, and to a grid for each band of groups. Made on the host."""
 
     from_input: Tensor  # [tokens]
     from_grids: Tensor  # [tokens]
@@ -51,21 +50,20 @@ class Packing:
         cls, taken: np.ndarray, filled: np.ndarray, visible: np.ndarray, bands: list[np.ndarray], weight: Tensor
     ) -> "Packing":
         """`taken` marks the input's tokens, which go in order into the `filled` cells of [groups, cells]."""
-        on_device = partial(torch.as_tensor, device=weight.device)
         inputs, numbers = np.flatnonzero(taken), np.full(filled.shape, -1)
         numbers[filled] = np.arange(len(inputs))
         cells, grids = [], []
         for band in bands:
             width = filled[band].sum(1).max()
             cells.append(numbers[band, :width])
-            positions = on_device(inputs[cells[-1].clip(min=0)] % taken.shape[1])
-            grids.append(Grid(positions, as_bias(on_device(visible[band, :width, :width]))[:, None]))
+            positions = inputs[cells[-1].clip(min=0)] % taken.shape[1]
+            grids.append(Grid(torch.from_numpy(positions), torch.from_numpy(visible[band, :width, :width])[:, None]))
         to_grids = np.concatenate(cells, axis=None)
         from_grids = to_grids.argsort(kind="stable")[-len(inputs) :]
         # Copies of one token round the count up. Nothing reads them.
         spare = (0, -len(inputs) % _ROUND_TO if compiles_shapes(weight) else 0)
         arrays = np.pad(inputs, spare), np.pad(from_grids, spare), to_grids.clip(min=0)
-        from_input, from_cells, to_cells = map(on_device, arrays)
+        from_input, from_cells, to_cells = map(torch.from_numpy, arrays)
         return cls(from_input, from_cells, to_cells, grids)
 
     @classmethod
@@ -105,7 +103,8 @@ class Packing:
     def spread(self, packed: Tensor) -> list[Tensor]:
         """[tokens, heads, 1, width] to [groups, heads, cells, width] for each grid."""
         shapes = [grid.positions.shape for grid in self.grids]
-        parts = packed.flatten(1, 2).index_select(0, self.to_grids).split([shape.numel() for shape in shapes])
+        cells = packed.flatten(1, 2).index_select(0, self.to_grids)
+        parts = cells.split([shape.numel() for shape in shapes]) if len(shapes) > 1 else [cells]
         return [part.unflatten(0, shape).transpose(1, 2) for part, shape in zip(parts, shapes, strict=True)]
 
 
@@ -114,18 +113,24 @@ class PackedLayout:
 
     def __init__(self, own: Packing, source: Packing | None = None) -> None:
         self.own, self.source = own, source
-        self._self_biases = [grid.bias for grid in own.grids]
+        self._biases: dict[bool, list[Tensor]] = {}  # for self- and for cross-attention; all layers share them
 
     def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, **settings: Any) -> Tensor:
-        if self.source is not None and not module.is_causal:
-            keys, biases = self.source, [grid.bias for grid in self.source.grids]
-        else:
-            if getattr(module, "has_relative_attention_bias", False):
-                self._self_biases = [grid.bias + _relative_bias(module, grid.positions) for grid in self.own.grids]
-            keys, biases = self.own, self._self_biases
-        bands = zip(self.own.spread(query), keys.spread(key), keys.spread(value), biases, strict=True)
-        attended = torch.cat([attention(*band, settings).flatten(0, 1) for band in bands])
-        return attended.index_select(0, self.own.from_grids)[:, None]
+        keys = self.own if self.source is None or module.is_causal else self.source
+        is_cross = keys is not self.own
+        if is_cross not in self._biases:
+            self._biases[is_cross] = [_bias(module, grid, attention_dtype(query)) for grid in keys.grids]
+        bands = zip(self.own.spread(query), keys.spread(key), keys.spread(value), self._biases[is_cross], strict=True)
+        attended = [attention(*band, settings).flatten(0, 1) for band in bands]
+        cells = torch.cat(attended) if len(attended) > 1 else attended[0]
+        return cells.index_select(0, self.own.from_grids)[:, None]
+
+
+def _bias(module: nn.Module, grid: Grid, dtype: torch.dtype) -> Tensor:
+    if not getattr(module, "has_relative_attention_bias", False):
+        return as_bias(grid.visible, dtype)
+    relative = _relative_bias(module, grid.positions).where(grid.visible, -torch.inf)
+    return empty_bias(relative.shape, relative, dtype).copy_(relative)
 
 
 def _relative_bias(module: Any, positions: Tensor) -> Tensor:
@@ -148,8 +153,7 @@ def _packed_layers(stack: nn.Module, packing: Packing) -> Iterator[None]:
             hook.remove()
 
 
-def run_packed(stack: nn.Module, tokens: np.ndarray, layout: PackedLayout, **inputs: Any) -> Tensor:
+def run_packed(stack: nn.Module, input_ids: Tensor, layout: PackedLayout, **inputs: Any) -> Tensor:
     """An encoder's or decoder's last hidden states, [tokens, 1, width]. Call it under `layout_attention`."""
-    input_ids = torch.from_numpy(tokens).to(layout.own.from_input.device)
     with _packed_layers(stack, layout.own):
         return layout.own.pack(stack(input_ids=input_ids, layout=layout, **inputs)[0])

@@ -6,7 +6,6 @@ from itertools import chain
 
 import numpy as np
 import torch
-from torch import Tensor
 from transformers import GenerationConfig
 
 from hf_semisup.models.direction import Direction, Tokens
@@ -49,7 +48,7 @@ def padded(rows: list[Tokens], filler: int) -> tuple[np.ndarray, np.ndarray]:
 class PaddedExamples:
     """Examples sorted by source and target, padded, with each distinct source once."""
 
-    order: list[int]
+    given_order: np.ndarray  # the row of each example, in the order given
     sources: np.ndarray
     real_sources: np.ndarray
     groups: np.ndarray
@@ -75,10 +74,4 @@ class PaddedExamples:
         if word_dropout:
             for tokens in (read, inputs[:, 1:]):
                 tokens[(torch.rand(tokens.shape) < word_dropout).numpy()] = direction.pad_token
-        return cls(order, read, real_read, np.array(groups), targets, real, inputs)
-
-    def totals(self, token_scores: Tensor) -> Tensor:
-        """[rows, length] to a sum for each example, in the order given."""
-        device = token_scores.device
-        sums = token_scores.where(torch.from_numpy(self.real_targets).to(device), 0).sum(1)
-        return sums.index_select(0, torch.from_numpy(np.argsort(self.order)).to(device))
+        return cls(np.argsort(order), read, real_read, np.array(groups), targets, real, inputs)

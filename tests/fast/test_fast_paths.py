@@ -74,13 +74,13 @@ def test_a_sampled_softmax_has_the_whole_sum_and_nearly_its_gradient_on_average(
     weight, hidden, labels = (torch.randn(900, 4) / 2).requires_grad_(), torch.randn(3, 4), torch.tensor([899, 5, 5])
     whole = output_layer.OutputLayer(weight, 2 * torch.randn(900), 1.0)
     exact = (hidden @ weight.T + whole.bias).log_softmax(1)[range(3), labels]
-    draws = [whole.sampled(labels, 100) for _ in range(500)]
+    draws = [whole.sampled(labels, 102) for _ in range(500)]
     assert {len(smaller.weight) for smaller, _ in draws} == {128}
     found = torch.stack([smaller.token_log_probs(hidden, places, 0.0) for smaller, places in draws])
     torch.testing.assert_close((-found).exp().mean(0), (-exact).exp(), rtol=0.015, atol=0)
     gradients = [{"weight": torch.autograd.grad(one, weight)[0]} for one in (found.mean(0).sum(), exact.sum())]
     assert_close(*gradients, 0.01)
-    assert whole.sampled(labels, 899)[0] is whole
+    assert whole.sampled(labels, 900)[0] is whole
 
 
 def test_output_layer_in_blocks_equals_the_whole(direction, monkeypatch):

@@ -69,19 +69,20 @@ class Muon(torch.optim.Optimizer):
         momenta = self._state(parameters, "momentum", torch.zeros_like)
         torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
         torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-        by_shape = defaultdict(list)
-        for parameter, gradient, momentum in zip(parameters, gradients, momenta, strict=True):
+        alike = defaultdict(list)
+        for parameter, update in zip(parameters, torch._foreach_lerp(gradients, momenta, _MOMENTUM), strict=True):
             whole = len(parameter), 0
             cut = self._head_cuts.get(id(parameter), whole) if group.get("by_head") else whole
-            update = gradient.lerp(momentum, _MOMENTUM).to(self._dtype)
-            for part, own in zip(parameter.split(*cut), update.split(*cut), strict=True):
-                by_shape[part.shape].append((part, own))
-        for (rows, columns), members in by_shape.items():
-            updates = torch.stack([update for _, update in members])
+            alike[parameter.shape, cut].append((parameter, update))
+        for (_, (size, axis)), members in alike.items():
+            stacked = torch.stack([update for _, update in members]).to(self._dtype)
+            heads = stacked.unflatten(1 + axis, (-1, size)).movedim(1 + axis, 1)  # [matrices, heads, rows, columns]
+            (rows, columns), updates = heads.shape[2:], heads.flatten(0, 1)
             updates = orthogonalised(updates) if rows <= columns else orthogonalised(updates.mT).mT
+            updates = updates.unflatten(0, heads.shape[:2]).movedim(1, 1 + axis).reshape(stacked.shape)
             # This scale gives the update the size of an AdamW one, so both share a learning rate.
             rate = group["lr"] * 0.2 * max(rows, columns) ** 0.5
-            updates = updates.to(parameters[0].dtype, memory_format=torch.contiguous_format)
+            updates = updates.to(parameters[0].dtype).contiguous()
             torch._foreach_add_([parameter for parameter, _ in members], updates.unbind(), alpha=-rate)
 
     def _adamw(self, parameters: list[Any], group: dict[str, Any]) -> None:
