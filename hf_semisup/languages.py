@@ -4,6 +4,8 @@ import re
 from functools import cache
 
 from langcodes import Language, LanguageTagError
+from langcodes.data_dicts import MACROLANGUAGES
+from langcodes.registry_parser import parse_registry
 
 # What spreadsheets call their columns.
 LANGUAGE_NAMES = {
@@ -26,6 +28,23 @@ def base_language(code: str) -> str:
     return "tl" if found == "fil" else found  # as models and identifiers name it
 
 
+def macrolanguage(code: str) -> str:
+    """The group that a language is counted in, as ps for Southern Pashto. One in no group stands for itself."""
+    return base_language(MACROLANGUAGES.get(base_language(code), code))
+
+
+@cache
+def _registered_names() -> dict[str, str]:
+    entries = (entry for entry in parse_registry() if entry.get("Type") == "language")
+    return {entry["Subtag"]: entry["Description"][0].partition(" (")[0] for entry in entries}
+
+
+def language_name(code: str) -> str:
+    """In English. A code with no name stays as it is."""
+    usual = (name.title() for name, own in LANGUAGE_NAMES.items() if own == base_language(code))
+    return next(usual, None) or _registered_names().get(base_language(code), code)
+
+
 def script_of(code: str) -> str | None:
     """The script that a code names or implies, as Hant for zh-TW. None if it is no valid code."""
     try:
@@ -45,6 +64,7 @@ def matching_codes(codes: list[str], language: str) -> list[str]:
         return [language]
     bases = {base_language(language), *(("no", "nb") if base_language(language) in ("no", "nb") else ())}
     related = [code for code in codes if base_language(code) in bases]
+    related = related or [code for code in codes if macrolanguage(code) in bases]  # NLLB has fuv_Latn for ff
     same_script = [code for code in related if script_of(code) == script_of(language)]
     bare = [code for code in related if code.isalpha()]
     fitting = same_script or bare

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ from hf_semisup.corpus.training_text import TrainingText, require_languages
 from hf_semisup.decoding.translation import translate
 from hf_semisup.errors import InputError
 from hf_semisup.files import staged_folder
-from hf_semisup.models.direction import Direction, ModelSource, settings_in
+from hf_semisup.models.base_card import base_metadata
+from hf_semisup.models.direction import Direction, ModelSource, load_model, settings_in
+from hf_semisup.models.language_tokens import is_multilingual, with_languages
 from hf_semisup.models.lora import ADAPTERS_NAME, has_adapters, load_adapters, save_adapters
 from hf_semisup.models.new.spec import ModelSpec
 from hf_semisup.models.sharing import has_same_files, restore_sharing, sharing_of
@@ -26,6 +29,23 @@ ROLES = ("forward", "reverse")
 _MODEL_FILE = re.compile(
     r"(pytorch_)?model.*\.(safetensors|bin).*|.*(token|vocab|config).*\.json|.*\.(spm|model)|merges\.txt"
 )
+
+
+def _pretrained(
+    name: ModelSource,
+    languages: tuple[str, ...],
+    prefix: str | None,
+    related: dict[str, str | None],
+    trust_remote_code: bool,
+) -> Direction:
+    """A direction to train, which has a token for each language and knows where it came from."""
+    model, tokenizer = load_model(name, trust_remote_code)
+    extended = with_languages(model, tokenizer, related)
+    direction = Direction(model, extended, languages[0], languages[1], prefix)
+    direction.has_new_language = extended is not tokenizer
+    if base := base_metadata(model.name_or_path, direction.saved_settings.get("base", {})):
+        direction.saved_settings["base"] = base
+    return direction
 
 
 class TranslationPairConfig(PreTrainedConfig):
@@ -74,38 +94,68 @@ class TranslationPair(PreTrainedModel):
     @classmethod
     def from_models(
         cls,
-        forward: ModelSource,
-        reverse: ModelSource,
+        forward: ModelSource | None,
+        reverse: ModelSource | None,
         source_lang: str,
         target_lang: str,
         forward_prefix: str | None = None,
         reverse_prefix: str | None = None,
         trust_remote_code: bool = False,
+        *,
+        related_source_lang: str | None = None,
+        related_target_lang: str | None = None,
+        text: Rows | TrainingText | None = None,
+        seed: int = 42,
+        **new_model: Any,
     ) -> "TranslationPair":
-        """Pair two models that you have. A multilingual one that is given twice serves both directions.
+        """Pair two models that you have, or one. A multilingual one serves both directions.
 
         Args:
             forward, reverse: A folder, a Hub name, or `(model, tokenizer)`. Training changes such a model in place.
-            source_lang, target_lang: The codes of the forward model's input and output.
+                One may be None. The other then serves both ways if a language token or prefix tells them apart.
+            source_lang, target_lang: The codes of the forward model's input and output. A multilingual model gains a
+                token for one that it lacks.
             forward_prefix, reverse_prefix: Text before every input, as T5 needs. Default: the checkpoint's own.
             trust_remote_code: Whether to run code that comes with the models.
+            related_source_lang, related_target_lang: A language of the model, from which such a new token starts.
+            text, seed, **new_model: As `from_scratch` takes them, to build a direction that the one model cannot serve.
 
         Example:
             >>> from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
             >>> loaded = [one.from_pretrained("trained/forward") for one in (AutoModelForSeq2SeqLM, AutoTokenizer)]
             >>> pair = TranslationPair.from_models(tuple(loaded), "trained/reverse", "zh", "en")
+            >>> mixed = TranslationPair.from_models("trained/forward", None, "zh", "en", text="data/train", width=8)
         """
-        first = Direction.load(forward, source_lang, target_lang, forward_prefix, trust_remote_code)
-        is_same = isinstance(reverse, tuple) and reverse[0] is first.model
-        is_same_name = (
-            isinstance(reverse, str | Path) and isinstance(forward, str | Path) and Path(forward) == Path(reverse)
-        )
-        second = first.mirrored(reverse_prefix) if is_same or is_same_name else None
+        related = {source_lang: related_source_lang, target_lang: related_target_lang}
+        order = 1 if forward is not None else -1  # the first is one that was given
+        (given, other), languages = (forward, reverse)[::order], (source_lang, target_lang)[::order]
+        prefixes = (forward_prefix, reverse_prefix)[::order]
+        if given is None:
+            raise InputError("Give a forward or a reverse model. TranslationPair.from_scratch builds both.")
+        first = _pretrained(given, languages, prefixes[0], related, trust_remote_code)
+        is_same = isinstance(other, tuple) and other[0] is first.model
+        is_same_name = isinstance(other, str | Path) and isinstance(given, str | Path) and Path(given) == Path(other)
+        second = first.mirrored(prefixes[1]) if is_same or is_same_name else None
         if is_same and not second:  # nothing tells the directions apart, so each needs weights of its own
-            reverse = copy.deepcopy(first.model), first.tokenizer
-            settings_in(reverse[0]).clear()
-        second = second or Direction.load(reverse, target_lang, source_lang, reverse_prefix, trust_remote_code)
-        return cls._with_sharing_restored(first, second)
+            other = copy.deepcopy(first.model), first.tokenizer
+            settings_in(other[0]).clear()
+        if other is not None:
+            second = second or _pretrained(other, languages[::-1], prefixes[1], related, trust_remote_code)
+        else:
+            with suppress(InputError):  # an OPUS-MT model with several targets may lack this one
+                second = first.mirrored(prefixes[1])
+        if new_model and (second or "sharing" in new_model):
+            name = "sharing" if not second else next(iter(new_model))
+            raise InputError(f"--{name} shapes new models, and cannot change those that you gave.")
+        if not second:
+            if text is None:
+                raise InputError(f"The {first.name} model cannot translate back. Give a second model, or text=.")
+            new = cls.from_scratch(text, source_lang, target_lang, seed=seed, sharing="none", **new_model)
+            second = new.directions[ROLES[::order][1]]
+            second.is_new = True
+        if any(related.values()) and not any(is_multilingual(one.tokenizer) for one in (first, second)):
+            raise InputError("A related language is for models with language tokens: NLLB, M2M100 and mBART-50.")
+        return cls._with_sharing_restored(*(first, second)[::order])
 
     @classmethod
     def _with_sharing_restored(cls, forward: Direction, reverse: Direction) -> "TranslationPair":

@@ -2,6 +2,8 @@
 
 import shlex
 import sys
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 from hf_semisup.callbacks.checkpoints import find_checkpoint
@@ -16,30 +18,51 @@ from hf_semisup.pair import TranslationPair
 from hf_semisup.trainer import SemiSupervisedTrainer
 
 
-def existing_pair(options: RunOptions, args: SemiSupervisedConfig) -> TranslationPair | None:
-    """The models of the checkpoint that is resumed, or those that the options name. None asks for new ones."""
-    checkpoint = find_checkpoint(Path(args.output_dir), args.resume_from_checkpoint)
-    if bool(options.forward_model) != bool(options.reverse_model):
-        raise InputError("Give both --forward_model and --reverse_model, or neither to train new ones.")
-    if options.forward_model and (size := options.new_model_options):
-        raise InputError(f"--{next(iter(size))} shapes new models, and cannot change those that you gave.")
-    if not options.forward_model and (options.forward_prefix or options.reverse_prefix):
-        raise InputError("A prefix is for models that were trained with one. Give --forward_model and --reverse_model.")
-    pair, prefixes = None, (options.forward_prefix, options.reverse_prefix)
-    if options.forward_model and options.reverse_model:
-        names = (local.find(args.hub_dir, name) for name in (options.forward_model, options.reverse_model))
-        pair = TranslationPair.from_models(
-            next(names), next(names), *options.languages, *prefixes, options.trust_remote_code
-        )
-        for direction in pair.directions.values():
+def _named_pair(
+    options: RunOptions, args: SemiSupervisedConfig, text: Callable[[], TrainingText]
+) -> TranslationPair | None:
+    names = options.forward_model, options.reverse_model
+    if not any(names):
+        for name in ("forward_prefix", "reverse_prefix", "related_source_lang", "related_target_lang"):
+            if getattr(options, name):
+                raise InputError(f"--{name} is for pretrained models. Give --forward_model or --reverse_model.")
+        return None
+    forward, reverse = (local.find(args.hub_dir, name) if name else None for name in names)
+    pair = TranslationPair.from_models(
+        forward,
+        reverse,
+        *options.languages,
+        options.forward_prefix,
+        options.reverse_prefix,
+        options.trust_remote_code,
+        related_source_lang=options.related_source_lang,
+        related_target_lang=options.related_target_lang,
+        text=None if all(names) else text(),
+        seed=args.seed,
+        **options.new_model_options,
+    )
+    for direction in pair.directions.values():
+        if not direction.is_new:
             direction.saved_settings["start"] = fingerprint(direction.model)
+    return pair
+
+
+def existing_pair(
+    options: RunOptions, args: SemiSupervisedConfig, text: Callable[[], TrainingText] | None = None
+) -> TranslationPair | None:
+    """The models of the checkpoint that is resumed, or those that the options name. None asks for new ones.
+
+    `text` gives the options' text, which is needed if they name one model only.
+    """
+    checkpoint = find_checkpoint(Path(args.output_dir), args.resume_from_checkpoint)
+    pair = _named_pair(options, args, text or partial(TrainingText.from_options, options, args.output_dir))
     if not (checkpoint and (checkpoint / "forward").exists()):  # with LoRA it holds only the adapters
         return pair
     resumed = TranslationPair.from_pretrained(checkpoint, options.trust_remote_code)
     for role, direction in resumed.directions.items():
         saved = direction.saved_settings
         given = pair.directions[role].saved_settings if pair else options.new_model_options
-        if pair and fingerprint(direction.model) == given["start"]:  # the checkpoint's own models were named
+        if pair and fingerprint(direction.model) == given.get("start"):  # the checkpoint's own models were named
             continue
         for name in (
             name for name in (*options.new_model_options, "start", "prefix") if name in given and name in saved
@@ -55,8 +78,9 @@ def existing_pair(options: RunOptions, args: SemiSupervisedConfig) -> Translatio
 def trainer_for(
     options: RunOptions, args: SemiSupervisedConfig, text: TrainingText | None = None
 ) -> SemiSupervisedTrainer:
-    pair = existing_pair(options, args)  # first, so that a used folder or a wrong name is refused at once
-    text = text or TrainingText.from_options(options, args.output_dir)
+    read = cache(lambda: text or TrainingText.from_options(options, args.output_dir))
+    pair = existing_pair(options, args, read)  # first, so that a used folder or a wrong name is refused at once
+    text = read()
     pair = pair or TranslationPair.from_scratch(text, *text.languages, seed=args.seed, **options.new_model_options)
     return SemiSupervisedTrainer(model=pair, args=args, train_dataset=text)
 

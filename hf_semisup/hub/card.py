@@ -25,11 +25,17 @@ def _table(header: list[str], rows: list[list[object]]) -> str:
 
 
 def model_card(
-    source_lang: str, target_lang: str, prefix: str, model_type: str, results: dict[str, Any], **given: Any
+    source_lang: str,
+    target_lang: str,
+    prefix: str,
+    model_type: str,
+    results: dict[str, Any],
+    base: dict[str, Any],
+    **given: Any,
 ) -> str:
     """`results` is what `results.json` holds, or empty for models that have not been trained here.
 
-    `given` are arguments of `Trainer.create_model_card`.
+    `base` is the base model's name and licence. `given` are arguments of `Trainer.create_model_card`, and come first.
     """
     direction = f"{source_lang}-{target_lang}"
     given = {_METADATA_KEYS.get(name, name): value for name, value in given.items() if value is not None}
@@ -39,7 +45,7 @@ def model_card(
         "pipeline_tag": "translation",
     }
     usual["tags"] = ["hf_semisup", *([tags] if isinstance(tags, str) else tags)]
-    metadata = ModelCardData(library_name="transformers", **usual | given)
+    metadata = ModelCardData(library_name="transformers", **usual | base | given)
     parts = [
         f"---\n{metadata.to_yaml()}\n---",
         f"# {_plain(direction)}",

@@ -60,8 +60,9 @@ def check_destination(languages: tuple[str, str], destination: Destination) -> N
 def write_cards(model: TranslationPair, results: dict[str, Any], folder: Path, metadata: dict[str, Any]) -> None:
     for role, one in model.directions.items():
         (folder / role).mkdir(parents=True, exist_ok=True)
+        base = one.saved_settings.get("base", {})
         card = model_card(
-            one.source_lang, one.target_lang, one.prefix, one.model.config.model_type, results, **metadata
+            one.source_lang, one.target_lang, one.prefix, one.model.config.model_type, results, base, **metadata
         )
         write_text(folder / role / "README.md", card)
 

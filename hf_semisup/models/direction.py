@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +21,21 @@ from transformers import (
 from hf_semisup.corpus.lines import tidy
 from hf_semisup.corpus.normalising import normalise
 from hf_semisup.errors import InputError
-from hf_semisup.languages import LANGUAGE_NAMES, base_language, matching_codes
+from hf_semisup.languages import base_language, language_name
+from hf_semisup.models.language_tokens import is_multilingual, language_code, language_codes
 from hf_semisup.models.lora import merged
 from hf_semisup.models.sharing import link_weights, shared_copy
+from hf_semisup.models.tokenizer_files import in_own_class, save_tokenizer
 
 Tokens = list[int]
 ModelSource = str | Path | tuple[PreTrainedModel, PreTrainedTokenizerBase]
 
 DEFAULT_BEAMS = 4
 _SETTINGS_KEY = "hf_semisup"
+_OF_THE_WEIGHTS = ("base", "subwords")  # settings that hold for both directions of a model
 _USUAL_MAX_TOKENS = 512
+_PUBLISHED_MAX_LENGTH = 200  # of NLLB, M2M100 and mBART-50, which have far more positions
 _MADLAD_TOKEN = regex.compile(r"<2[a-z]{2,3}(_\w+)?>")
-_LANGUAGE_TOKEN = regex.compile(r"[a-z]{2,3}_[A-Z][A-Za-z]{1,3}")
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,6 @@ class _SpecialTokens:
 
     before: Tokens
     after: Tokens
-
-
-def _language_code(codes: list[str], language: str) -> str:
-    """A multilingual tokenizer's own name for a language."""
-    if len(found := matching_codes(codes, language)) == 1:
-        return found[0]
-    related = [code for code in codes if base_language(code) == base_language(language)]
-    nearest = found or related or get_close_matches(language, codes, n=5, cutoff=0.3)
-    raise InputError(f"The tokenizer has no language {language!r}. Its nearest codes are: {', '.join(nearest)}.")
 
 
 def settings_in(model: PreTrainedModel) -> dict[str, Any]:
@@ -72,6 +65,20 @@ def loading(name: str | Path, kind: str = "a translation model") -> Iterator[Non
         raise InputError(f"Cannot load {kind} from {name}: {reason}") from error
 
 
+def load_model(name: ModelSource, trust_remote_code: bool) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+    """From a folder, a Hub name or memory, in float32: small updates vanish in narrower weights."""
+    if not isinstance(name, str | Path):
+        match name:
+            case (PreTrainedModel() as model, PreTrainedTokenizerBase() as tokenizer) if (
+                model.config.is_encoder_decoder
+            ):
+                return model.float(), in_own_class(tokenizer)
+        raise InputError(f"A {type(name).__name__} was given as a model. Give a name, or (Seq2SeqLM model, tokenizer).")
+    with loading(name):
+        model = AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32, trust_remote_code=trust_remote_code)
+        return model, in_own_class(AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code))
+
+
 class Direction:
     """Translates `source_lang` to `target_lang`. Languages and prefix default to those saved with the model."""
 
@@ -87,11 +94,12 @@ class Direction:
         self.model = model
         self.tokenizer = tokenizer
         self.fast_path = True
+        self.is_new = False  # whether it was built just now, to pair with a pretrained model
+        self.has_new_language = False  # whether a language token was added just now
         self.source_lang: str = source_lang or saved.get("source_lang", "")
         self.target_lang: str = target_lang or saved.get("target_lang", "")
-        multilingual = hasattr(tokenizer, "set_tgt_lang_special_tokens")
         trained_for, wanted = (saved.get("source_lang"), saved.get("target_lang")), (self.source_lang, self.target_lang)
-        if trained_for == wanted[::-1] != ("", "") and not multilingual and prefix is None:
+        if trained_for == wanted[::-1] != ("", "") and not is_multilingual(tokenizer) and prefix is None:
             raise InputError(
                 f"{model.name_or_path} translates {self.target_lang} to {self.source_lang}, not the other way. "
                 "Swap the forward and reverse models."
@@ -100,14 +108,9 @@ class Direction:
             prefix if prefix is not None else saved["prefix"] if trained_for == wanted else self._usual_prefix()
         )
         self.max_tokens: int = getattr(model.config, "max_position_embeddings", None) or _USUAL_MAX_TOKENS
-        if multilingual:
-            self._set_tokenizer_languages()
-        self._source_specials, self._target_specials = self._special_tokens("text"), self._special_tokens("text_target")
-        if multilingual and not self._target_specials.before:  # the first mBART starts its output with the language
-            model.generation_config.decoder_start_token_id = self._target_specials.after.pop()
-        self._complete_generation_config()
-        if not self.end_tokens.intersection(self._target_specials.after):
-            self._target_specials.after.append(min(self.end_tokens))
+        if not saved and model.generation_config.max_length == _PUBLISHED_MAX_LENGTH:
+            model.generation_config.max_length = None
+        self.replace_tokenizer(self.tokenizer)
         for module in model.modules():
             # Loading makes these trainable, but saving drops them: the reloaded model would differ.
             if "SinusoidalPositionalEmbedding" in type(module).__name__:
@@ -124,22 +127,20 @@ class Direction:
         prefix: str | None = None,
         trust_remote_code: bool = False,
     ) -> "Direction":
-        """From a folder, a Hub name or memory, in float32: small updates vanish in narrower weights."""
-        if not isinstance(name, str | Path):
-            match name:
-                case (PreTrainedModel() as model, PreTrainedTokenizerBase() as tokenizer) if (
-                    model.config.is_encoder_decoder
-                ):
-                    return cls(model.float(), tokenizer, source_lang, target_lang, prefix)
-            raise InputError(
-                f"A {type(name).__name__} was given as a model. Give a name, or (Seq2SeqLM model, tokenizer)."
-            )
-        with loading(name):
-            model = AutoModelForSeq2SeqLM.from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=trust_remote_code
-            )
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code)
-        return cls(model, tokenizer, source_lang, target_lang, prefix)
+        return cls(*load_model(name, trust_remote_code), source_lang, target_lang, prefix)
+
+    def replace_tokenizer(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        """Take a tokenizer that the model's embeddings fit, and work out the special tokens from it."""
+        self.tokenizer = tokenizer
+        if is_multilingual(tokenizer):
+            self._set_tokenizer_languages()
+        self._source_specials, self._target_specials = self._special_tokens("text"), self._special_tokens("text_target")
+        # The first mBART starts its output with the language.
+        if is_multilingual(tokenizer) and not self._target_specials.before:
+            self.model.generation_config.decoder_start_token_id = self._target_specials.after.pop()
+        self._complete_generation_config()
+        if not self.end_tokens.intersection(self._target_specials.after):
+            self._target_specials.after.append(min(self.end_tokens))
 
     def save(self, folder: Path, weights_from: Path | None = None) -> None:
         """A plain folder for `AutoModelForSeq2SeqLM` and `AutoTokenizer`. `weights_from` already has these weights."""
@@ -150,7 +151,7 @@ class Direction:
             self.model.generation_config.save_pretrained(folder)
         else:
             merged(self.model).save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
+        save_tokenizer(self.tokenizer, folder)
 
     @property
     def saved_settings(self) -> dict[str, Any]:
@@ -161,6 +162,7 @@ class Direction:
         model = shared_copy(self.model)
         delattr(model.config, _SETTINGS_KEY)
         other = Direction(model, self.tokenizer, self.target_lang, self.source_lang, prefix)
+        other.saved_settings.update({name: one for name, one in self.saved_settings.items() if name in _OF_THE_WEIGHTS})
         return other if other.encode_sources(["a"]) != self.encode_sources(["a"]) else None
 
     def update_generation_config(self, settings: GenerationConfig) -> None:
@@ -178,7 +180,7 @@ class Direction:
                 )
             setattr(settings, name, value)
         if settings.num_beams == 1:
-            settings.early_stopping = settings.length_penalty = None  # transformers warns of them without beams
+            settings.early_stopping = settings.length_penalty = None  # or transformers refuses to save the model
         return settings
 
     @contextmanager
@@ -238,26 +240,24 @@ class Direction:
         """T5's task prefix, or the token that tells MADLAD or a multilingual OPUS-MT model what to write."""
         source, target = base_language(self.source_lang), base_language(self.target_lang)
         if codes := [token[2:-2] for token in getattr(self.tokenizer, "supported_language_codes", ())]:
-            return f">>{_language_code(codes, self.target_lang)}<< " if target else ""
+            return f">>{language_code(codes, self.target_lang)}<< " if target else ""
         if target and "t5" in self.model.config.model_type and "<2en>" in (vocabulary := self.tokenizer.get_vocab()):
             codes = [token[2:-1] for token in vocabulary if _MADLAD_TOKEN.fullmatch(token)]
-            return f"<2{_language_code(codes, self.target_lang)}> "
+            return f"<2{language_code(codes, self.target_lang)}> "
         tasks = getattr(self.model.config, "task_specific_params", None) or {}
         if prefix := tasks.get(f"translation_{source}_to_{target}", {}).get("prefix"):
             return prefix
-        names = {code: name.title() for name, code in reversed(LANGUAGE_NAMES.items())}
-        if any(task.startswith("translation_") for task in tasks) and source in names and target in names:
-            return f"translate {names[source]} to {names[target]}: "
+        if any(task.startswith("translation_") for task in tasks) and source and target:
+            return f"translate {language_name(source)} to {language_name(target)}: "
         return ""
 
     def _set_tokenizer_languages(self) -> None:
         if not (self.source_lang and self.target_lang):
             raise InputError(f"{self.model.name_or_path} is multilingual. Give source_lang and target_lang.")
         self.tokenizer = copy.deepcopy(self.tokenizer)  # the other direction may hold the same one
-        codes = list(getattr(self.tokenizer, "lang_code_to_id", ()))
-        codes = codes or list(filter(_LANGUAGE_TOKEN.fullmatch, self.tokenizer.get_added_vocab()))
-        self.tokenizer.src_lang = _language_code(codes, self.source_lang)
-        self.tokenizer.tgt_lang = _language_code(codes, self.target_lang)
+        codes = language_codes(self.tokenizer)
+        self.tokenizer.src_lang = codes[language_code(list(codes), self.source_lang)]
+        self.tokenizer.tgt_lang = codes[language_code(list(codes), self.target_lang)]
         self.tokenizer.init_kwargs.update(src_lang=self.tokenizer.src_lang, tgt_lang=self.tokenizer.tgt_lang)
 
     def _complete_generation_config(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from hf_semisup.errors import InputError
 from hf_semisup.files import require_empty, staged_folder, write_json
 from hf_semisup.models.direction import Direction
+from hf_semisup.models.tokenizer_files import save_tokenizer
 
 SETTINGS_NAME = "translation_settings.json"
 
@@ -83,5 +84,5 @@ def export(direction: Direction, output: Path, quantization: str | None = None) 
             _converter(direction, plain).convert(str(staged), quantization=quantization, force=True)
         except ValueError as error:
             raise InputError(f"CTranslate2 cannot convert this model: {error}") from error
-        direction.tokenizer.save_pretrained(staged / "tokenizer")
+        save_tokenizer(direction.tokenizer, staged / "tokenizer")
         write_json(staged / SETTINGS_NAME, _decoding_settings(direction))

@@ -2,36 +2,50 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import chain
 
 from transformers import PreTrainedTokenizerBase
 
+from hf_semisup.corpus.normalising import normalise
 from hf_semisup.corpus.statistics import spread
+from hf_semisup.models.tokenizer_files import encode, segmenter, vocabulary
+
+
+def _plain(text: str) -> str:
+    """The kind and number of spaces in a gap do not count."""
+    return " ".join(normalise(text).split())
+
+
+def decoded(tokenizer: PreTrainedTokenizerBase, rows: list[list[int]], side: str) -> list[str]:
+    if side == "text" and getattr(tokenizer, "separate_vocabs", False):  # its own decoding knows only the target's ids
+        names = {index: token for token, index in vocabulary(tokenizer).items() if token != tokenizer.unk_token}
+        return [segmenter(tokenizer, side).decode_pieces([names.get(index, "") for index in row]) for row in rows]
+    return tokenizer.batch_decode(rows, skip_special_tokens=True)
 
 
 @dataclass(frozen=True)
 class TokenStatistics:
-    """The tokens in each of some texts, and the share of their characters that become unknown."""
+    """The tokens in each of some texts, and the share of the texts that encoding and decoding change."""
 
     lengths: list[int]
-    unknown_share: float
-    lost: str  # the commonest characters that become unknown tokens
+    damaged_share: float
+    lost: list[str]  # the commonest characters that do not come back
 
     @classmethod
     def of(cls, tokenizer: PreTrainedTokenizerBase, texts: list[str], side: str) -> "TokenStatistics":
         """`side` is text or text_target."""
-
-        def encode(some: list[str]) -> list[list[int]]:
-            return tokenizer(**{side: some}, add_special_tokens=False, verbose=False)["input_ids"]
-
-        unknown, rows, counts = tokenizer.unk_token_id, encode(texts), Counter(chain(*texts))
-        characters = [character for character, _ in counts.most_common()]
-        lost = [character for character, own in zip(characters, encode(characters), strict=True) if unknown in own]
-        # By characters, since one unknown token may stand for a whole sentence.
-        share = sum(map(counts.__getitem__, lost)) / max(counts.total(), 1)
-        return cls(list(map(len, rows)), share, " ".join(lost[:10]))
+        rows = encode(tokenizer, texts, side)
+        both = zip(map(_plain, texts), map(_plain, decoded(tokenizer, rows, side)), strict=True)
+        damaged = [(text, back) for text, back in both if text != back]
+        lost = Counter(one for text, back in damaged for one in Counter(text) - Counter(back) if one != " ")
+        return cls(list(map(len, rows)), len(damaged) / len(texts), [one for one, _ in lost.most_common(10)])
 
     def __str__(self) -> str:
-        return f"tokens: {spread(self.lengths)}; {self.unknown_share:.2%} unknown" + (
-            self.lost and f", such as {self.lost}"
-        )
+        cause = f", losing {shown(self.lost)}" if self.lost else ", in their spacing" if self.damaged_share else ""
+        return f"tokens: {spread(self.lengths)}; {self.damaged_share:.2%} of sentences damaged{cause}"
+
+
+def shown(tokens: list[str]) -> str:
+    """The first few, with invisible characters by their number."""
+    return " ".join(
+        "".join(one if one.isprintable() else f"U+{ord(one):04X}" for one in token) for token in tokens[:10]
+    )

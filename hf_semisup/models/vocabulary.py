@@ -1,22 +1,30 @@
-"""Adding the characters that a pretrained tokenizer lacks, so that none of the user's text is lost."""
+"""Changing a pretrained vocabulary to fit the user's text: more characters, more subwords, or fewer tokens."""
 
-import atexit
-import shutil
 import unicodedata
-from collections.abc import Iterable
-from pathlib import Path
-from tempfile import mkdtemp
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import chain
 
-import torch
-from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+import regex
+from transformers import PreTrainedTokenizerBase
 
-from hf_semisup.errors import InputError
-from hf_semisup.files import read_json, write_json
+from hf_semisup.models.charsmap import replaced
+from hf_semisup.models.direction import Direction
+from hf_semisup.models.embeddings import NewTokens, resize_embeddings
+from hf_semisup.models.subwords import CutWords, learn_subwords, word_counts
+from hf_semisup.models.token_statistics import TokenStatistics
+from hf_semisup.models.tokenizer_files import (
+    SIDES,
+    TokenizerFiles,
+    charsmap_of,
+    encode,
+    segmenter,
+    vocabulary,
+)
 
-_RAREST = -20.0  # the score of a new piece, so that no old word is cut differently
-_NOISE = 0.3  # in standard deviations; it tells the new tokens apart
+_WORD_START = "▁"
+_BYTE_WORD_START = "Ġ"
+_MARKUP = regex.compile(r"<.+>|>>.+<<")  # special tokens, bytes, and the languages of MADLAD and OPUS-MT
 
 
 def missing_characters(tokenizer: PreTrainedTokenizerBase, characters: Iterable[str], side: str) -> list[str]:
@@ -24,97 +32,135 @@ def missing_characters(tokenizer: PreTrainedTokenizerBase, characters: Iterable[
     forms = sorted(
         {form for one in characters for form in {one, *unicodedata.normalize("NFKC", one)} if not form.isspace()}
     )
-    rows = tokenizer(**{side: forms}, add_special_tokens=False, verbose=False)["input_ids"] if forms else []
+    rows = encode(tokenizer, forms, side)
     return [form for form, row in zip(forms, rows, strict=True) if tokenizer.unk_token_id in row]
 
 
-def _extend_json(path: Path, characters: list[str]) -> None:
-    """In the model itself: an added token would break the spacing around it."""
-    saved = read_json(path)
-    model, specials = saved["model"], {token["id"]: token["content"] for token in saved["added_tokens"]}
-    known = {piece for piece, _ in model["vocab"]} if model["type"] == "Unigram" else set(model["vocab"])
-    # Special tokens that follow the model's own keep their ids.
-    last = max(specials, default=0)
-    new = [specials.get(index, f"<unused {index}>") for index in range(len(model["vocab"]), last + 1)]
-    new += [character for character in characters if character not in known]
-    if model["type"] == "Unigram":
-        model["vocab"] += [[piece, _RAREST] for piece in new]
-    else:
-        model["vocab"] |= {piece: index for index, piece in enumerate(new, len(model["vocab"]))}
-    write_json(path, saved)
+def _relatives(character: str, known: Mapping[str, int]) -> list[str]:
+    """What it was normalised to, its other case or its base letter. A joiner was a space."""
+    usual, base = unicodedata.normalize("NFKC", character), unicodedata.normalize("NFKD", character)[0]
+    forms = (
+        [_WORD_START] if unicodedata.category(character[0]) == "Cf" else [usual, usual.swapcase(), base, base.lower()]
+    )
+    return [form for form in forms if form in known][:1]
 
 
-def _extend_sentencepiece(folder: Path, characters: list[str]) -> None:
-    """Marian and M2M100 keep their segmenters and their ids apart."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
-
-    for path in (*folder.glob("*.spm"), *folder.glob("*.model")):
-        model = ModelProto.FromString(path.read_bytes())
-        known, score = {one.piece for one in model.pieces}, min(one.score for one in model.pieces)
-        for character in (one for one in characters if one not in known):
-            model.pieces.add(piece=character, score=score)
-        path.write_bytes(model.SerializeToString())
-    settings = read_json(folder / "tokenizer_config.json")
-    for path in folder.glob("*vocab.json"):
-        ids = read_json(path)
-        size, new = max(ids.values()) + 1, [character for character in characters if character not in ids]
-        write_json(path, ids | {character: index for index, character in enumerate(new, size)})
-    added = settings.get("added_tokens_decoder", {})  # M2M100's languages always follow its vocabulary
-    settings["added_tokens_decoder"] = {
-        int(index) + len(new) * (int(index) >= size): token for index, token in added.items()
-    }
-    (folder / "added_tokens.json").unlink(missing_ok=True)
-    write_json(folder / "tokenizer_config.json", settings)
+def _script(character: str) -> str | None:
+    """As the character's name begins: LATIN, CYRILLIC, CJK. Signs and digits belong to every script."""
+    is_letter = unicodedata.category(character)[0] in "LM"
+    return unicodedata.name(character, "").partition(" ")[0] if is_letter else None
 
 
-def extended_tokenizer(tokenizer: PreTrainedTokenizerBase, characters: list[str]) -> PreTrainedTokenizerBase:
-    folder = Path(mkdtemp())
-    atexit.register(
-        shutil.rmtree, folder, ignore_errors=True
-    )  # a SentencePiece tokenizer reads its files again when copied
-    tokenizer.save_pretrained(folder)
-    if tokenizer.is_fast and read_json(folder / "tokenizer.json")["model"]["type"] in ("Unigram", "BPE"):
-        _extend_json(folder / "tokenizer.json", characters)
-    elif not tokenizer.is_fast and any(folder.glob("*vocab.json")):
-        _extend_sentencepiece(folder, characters)
-    else:
-        raise InputError(f"The tokenizer lacks {' '.join(characters[:10])}, and is of a kind that cannot be extended.")
-    return type(tokenizer).from_pretrained(folder)
+class Vocabulary:
+    """The vocabulary of one direction, or of two that share it. Each change gives the tokens that it added."""
 
+    def __init__(self, directions: list[Direction]) -> None:
+        self.directions = directions
+        self._uses = [use for one in directions for use in zip(SIDES, (one.source_lang, one.target_lang), strict=True)]
 
-def _old_rows(old: dict[str, int], new: dict[str, int]) -> Tensor:
-    """For each new id, the old one, or -1."""
-    rows = torch.full((max(new.values()) + 1,), -1)
-    rows[list(new.values())] = torch.tensor([old.get(token, -1) for token in new])
-    return rows
+    @property
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        return self.directions[0].tokenizer
 
+    def _replace(self, files: TokenizerFiles, start: NewTokens) -> None:
+        tokenizer = files.load()
+        resize_embeddings([one.model for one in self.directions], self.tokenizer, tokenizer, start)
+        for direction in self.directions:
+            direction.replace_tokenizer(tokenizer)
 
-def grow_embeddings(models: list[PreTrainedModel], old: Any, new: Any) -> None:
-    """Fit models to the `new` tokenizer, keeping tied and shared weights so.
+    def _missing(self, characters: Mapping[str, Iterable[str]]) -> list[str]:
+        return sorted(
+            {*chain(*(missing_characters(self.tokenizer, characters[code], side) for side, code in self._uses))}
+        )
 
-    A new token starts near the mean of the others, so it is hardly written before it has been learnt.
-    """
-    sources = _old_rows(*(one.get_vocab() | getattr(one, "lang_token_to_id", {}) for one in (old, new)))
-    targets = _old_rows(old.target_encoder, new.target_encoder) if getattr(new, "separate_vocabs", False) else sources
-    generator, grown = torch.Generator().manual_seed(0), dict[Tensor, torch.nn.Parameter]()
-    for model in models:
-        tables = [(model.get_encoder().get_input_embeddings(), sources), (model.get_input_embeddings(), sources)]
-        tables += [(model.get_decoder().get_input_embeddings(), targets), (model.get_output_embeddings(), targets)]
-        tables += [(module, sources) for name, module in model.named_modules() if name.endswith("shared")]
-        for layer, rows in tables:
-            if (weight := layer.weight) not in grown:
-                table, is_new = weight.data[rows.clamp(min=0)], rows < 0
-                noise = torch.randn((int(is_new.sum()), table.shape[1]), generator=generator).to(table)
-                table[is_new] = weight.data.mean(0) + _NOISE * weight.data.std(0) * noise
-                larger = torch.nn.Parameter(table, weight.requires_grad)
-                grown[weight] = grown[larger] = larger
-            layer.weight = grown[weight]
-            setattr(layer, "out_features" if isinstance(layer, torch.nn.Linear) else "num_embeddings", len(rows))
-        if (bias := getattr(model, "final_logits_bias", None)) is not None:
-            model.final_logits_bias = bias[:, targets.clamp(min=0)].masked_fill(
-                (targets < 0).to(bias.device), bias.median()
-            )
-        for config in (model.config, model.get_encoder().config, model.get_decoder().config):
-            config.vocab_size = len(sources)
-        if hasattr(model.config, "decoder_vocab_size"):
-            model.config.decoder_vocab_size = len(targets)
+    def add_missing_characters(self, characters: Mapping[str, Iterable[str]]) -> list[str]:
+        """Those of each language that would be unknown, and nothing else."""
+        if missing := self._missing(characters):
+            files = TokenizerFiles.of(self.tokenizer)
+            files.add_characters(missing)
+            self._replace(files, NewTokens())
+        return missing
+
+    def make_lossless(self, characters: Mapping[str, Iterable[str]]) -> list[str]:
+        """Let each language's characters, in both cases, come back as they were written and with the same spaces."""
+        tokenizer, alphabets = self.tokenizer, {code: set(own) for code, own in characters.items()}
+        normalised = {side: set[str]() for side in SIDES}
+        for side, code in self._uses:
+            text = (one for one in alphabets[code] if unicodedata.category(one) != "Cc" and not one.isspace())
+            normalised[side] |= replaced(charsmap_of(tokenizer, side), text) - {_WORD_START}
+        # Tokens from `add_tokens` gain a space after them.
+        added = [one.content for one in tokenizer.added_tokens_decoder.values() if not one.special]
+        spaced = [
+            token
+            for token in added
+            if token.isalpha() and TokenStatistics.of(tokenizer, [f"{token}{token} {token}"], "text").damaged_share
+        ]
+        cased = {code: own | {*"".join(own).swapcase()} for code, own in alphabets.items()}
+        new = sorted({*self._missing(cased), *chain(*normalised.values(), *spaced), *spaced})
+        if new:
+            files, known = TokenizerFiles.of(tokenizer), vocabulary(tokenizer) | vocabulary(tokenizer, "text_target")
+            files.forget_added(spaced)
+            files.add_characters(new)
+            for side, own in normalised.items():
+                files.stop_normalising(own, side)
+            self._replace(files, NewTokens({one: _relatives(one, known) for one in new}))
+        return new
+
+    def keep_spaces(self, samples: Mapping[str, list[str]]) -> bool:
+        """Turn off a clean-up that would take spaces out of the text, such as the French one before a question mark."""
+        written = (line for one in self.directions for line in samples[one.target_lang])
+        clean = self.tokenizer.clean_up_tokenization
+        is_harmful = bool(self.tokenizer.clean_up_tokenization_spaces) and any(clean(one) != one for one in written)
+        for direction in self.directions if is_harmful else ():
+            direction.tokenizer.clean_up_tokenization_spaces = False
+            direction.tokenizer.init_kwargs["clean_up_tokenization_spaces"] = False
+        return is_harmful
+
+    def add_subwords(self, samples: Mapping[str, list[str]]) -> list[str]:
+        """For each language that is cut too finely, once. The words of the other keep their tokens."""
+        learnt = {code for one in self.directions for code in one.saved_settings.get("subwords", ())}
+        if not {_WORD_START, _BYTE_WORD_START} & {*"".join(self.tokenizer.tokenize(" a"))}:
+            return []  # it spells in bytes alone, or marks words otherwise
+        is_split = segmenter(self.tokenizer, "text") is not segmenter(self.tokenizer, "text_target")
+        uses = dict.fromkeys((side if is_split else "text", code) for side, code in self._uses if code not in learnt)
+        words = {code: word_counts(lines) for code, lines in samples.items()}
+        fine = [(side, code) for side, code in uses if CutWords.of(self.tokenizer, words[code], side).is_too_fine]
+        kept = word_counts(one.prefix for one in self.directions)
+        kept += sum((own for code, own in words.items() if code not in {code for _, code in fine}), Counter[str]())
+        new = [piece for side, code in fine for piece in self._learn(words[code], kept, side)]
+        for direction in self.directions if new else ():
+            direction.saved_settings["subwords"] = sorted(learnt | {code for _, code in fine})
+        return new
+
+    def _learn(self, words: Counter[str], kept: Counter[str], side: str) -> list[str]:
+        files = TokenizerFiles.of(self.tokenizer)
+        familiar = [*vocabulary(self.tokenizer, side), *map("".join, CutWords.of(self.tokenizer, kept, side).tokens)]
+        pieces, merges = learn_subwords(CutWords.of(self.tokenizer, words, side), familiar, files.is_bpe(side))
+        if pieces:
+            files.add_subwords(list(pieces), merges, side)
+            self._replace(files, NewTokens(pieces, output_share=1.0, centred=True, noise=0.1))
+        return list(pieces)
+
+    def trim(self, text: Iterable[tuple[str, list[str]]]) -> int:
+        """Keep what `text`, in batches of one language, needs. Gives the number of tokens that were dropped."""
+        used, characters = {side: set[int]() for side in SIDES}, set("a")  # names and addresses are often Latin
+        for code, lines in text:
+            characters.update(*lines)
+            for direction in self.directions:
+                if code == direction.source_lang:
+                    used["text"].update(*direction.encode_sources(lines))
+                else:
+                    used["text_target"].update(*direction.encode_targets(lines))
+        ids = {side: vocabulary(self.tokenizer, side) for side in SIDES}
+        tokens, scripts = set(chain(*ids.values())), {None, "COMBINING", *map(_script, characters)}
+        whole = {token for side in SIDES for token, index in ids[side].items() if index in used[side]}
+        # BPE builds a token from its parts, and they spell the words that the text lacks.
+        needed = {one[start:end] for one in whole for end in range(len(one) + 1) for start in range(end)}
+        needed.update(self.tokenizer.get_added_vocab(), self.tokenizer.all_special_tokens)
+        needed.update(filter(_MARKUP.fullmatch, tokens), getattr(self.tokenizer, "lang_token_to_id", ()))
+        needed.update(one for one in tokens if len(one.removeprefix(_WORD_START)) <= 1 and _script(one[-1]) in scripts)
+        if dropped := tokens - needed:
+            files = TokenizerFiles.of(self.tokenizer)
+            files.keep_only(tokens & needed)
+            self._replace(files, NewTokens())
+        return len(dropped)

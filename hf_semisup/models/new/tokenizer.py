@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import chain, starmap
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
-from transformers import PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 EOS, UNKNOWN, PAD = "</s>", "<unk>", "<pad>"
 _BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -72,6 +72,12 @@ def train_tokenizer(sentences: Iterable[str], vocabulary_size: int, max_tokens: 
         split_special_tokens=True,
         clean_up_tokenization_spaces=False,
     )
+
+
+def is_made_here(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """No published family has both tokens for bytes and a plain space."""
+    tokens = [" ", _BYTES[0]]
+    return tokenizer.is_fast and None not in map(tokenizer.backend_tokenizer.token_to_id, tokens)
 
 
 def _commonest_characters(sentences: list[str], limit: int) -> list[str]:
