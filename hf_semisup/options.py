@@ -135,6 +135,7 @@ class SemiSupervisedOptions:
     trim_vocabulary: bool = option(False, "Drop the tokens of a pretrained model that neither language needs.")
     lora_rank: int | None = option(None, "Train LoRA adapters of this rank in place of all the weights.")
     lora_alpha: int | None = option(None, "LoRA's scale. Default: twice the rank.")
+    shard_optimizer: bool = option(False, "Divide the optimiser's state among the processes. The result is the same.")
     collapse_ratio: float = option(
         0.5, "Stop when a direction's dev BLEU is below this share of its best twice running. 0 never stops."
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import chain, islice, repeat
 from pathlib import Path
+from statistics import mean
 from time import perf_counter
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch.optim import Optimizer
 from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.decoding.latents import Candidate, LiveSearch
 from hf_semisup.decoding.search import search
+from hf_semisup.evaluation.calibration import MOST_SENTENCES
 from hf_semisup.models.direction import Tokens
 from hf_semisup.objective.round_trips import Route
 from hf_semisup.objective.routes import routes_for
@@ -22,6 +24,7 @@ from hf_semisup.training_run import TrainingRun
 
 _SECONDS_A_PHASE, _MOST_STEPS = 8, 24
 _EVALUATED_SENTENCES = 100
+_RERANKING_COST = 2  # of a search whose beams are scored by the other model too, in plain ones
 _BEAM_OVERRUN = 1.2  # a search lasts until its last beam ends
 
 
@@ -56,7 +59,7 @@ class _SimulatedSearch(LiveSearch):
 def _simulated_routes(run: TrainingRun, k: int, steps: int) -> dict[str, Route]:
     corpora, settings, untrained = run.corpora, run.settings, bool(run.state.untrained) and not run.first_step
     routes = routes_for(corpora, replace(settings, frozen_translator=False, copy_guard=False), k, Path(), {})
-    for side, route in routes.items():
+    for side, route in routes.items() if corpora.pairs else ():
         sources, targets = list(zip(*corpora.pairs.sample(64), strict=True))[:: -1 if side == "target" else 1]
         pairs = tuple(zip(map(len, route.translator.encode_sources(list(sources))), targets, strict=True))
         kept, drawn = corpora.counts[f"{side}_monolingual"].kept, steps * run.batches.stream_size.count
@@ -72,24 +75,30 @@ def _step_seconds(run: TrainingRun, optimizer: Optimizer, training_step: Callabl
     for group in optimizer.param_groups:
         group["lr"] = 0.0
 
-    def take_step(phase: int) -> None:
-        inputs, tokens = run.inputs(list(islice(batches, run.settings.gradient_accumulation_steps)), phase)
+    def timed_step(phase: int, steps_left: int) -> float:
+        started = perf_counter()
+        inputs, tokens = run.inputs(list(islice(batches, run.settings.gradient_accumulation_steps)), phase, steps_left)
         for one in inputs:
             training_step(one, tokens)
         float(clip_grad_norm_(run.model.parameters(), 1.0))  # waits for the device
         optimizer.step()
         optimizer.zero_grad()
+        return perf_counter() - started
 
     for phase, steps in enumerate(run.schedule.steps_left(run.first_step)):
         k = run.schedule.phase_latents[phase]
         if steps:
             run.phases.routes = _simulated_routes(run, k, steps) if k else {}
-            take_step(phase)  # kernels compile, and streams fill
-            started, taken = perf_counter(), 0
-            while taken < min(steps, _MOST_STEPS) and perf_counter() - started < _SECONDS_A_PHASE:
-                take_step(phase)
-                taken += 1
-            total += (perf_counter() - started) / taken * steps
+            run.state.searched.clear()
+            timed_step(phase, 1)  # kernels compile, and streams fill
+            window, times = min(run.settings.steps_per_search, steps) if k else 1, list[float]()
+            while len(times) < min(steps, 2) or (
+                len(times) < min(steps, _MOST_STEPS) and sum(times) < _SECONDS_A_PHASE
+            ):
+                times.append(timed_step(phase, steps))
+            # The first step of each window searches for the others.
+            searching, others = mean(times[::window]), [one for n, one in enumerate(times) if n % window]
+            total += (searching + (window - 1) * mean(others or [0])) / window * steps
     return total
 
 
@@ -100,13 +109,18 @@ def _evaluation_seconds(run: TrainingRun) -> float:
     by_steps = 1 / settings.eval_steps if settings.eval_steps < 1 else max(settings.max_steps, 0) / settings.eval_steps
     count = {"steps": by_steps, "epoch": settings.num_train_epochs or 0, "no": 0}[settings.eval_strategy]
     count *= 1 - run.first_step / run.schedule.ends[-1]
-    milestones = 1 + (run.corpora.has_joint_steps or not untrained)
-    pairs = sum(len(one.pairs()) * (milestones + count * (name != "test")) for name, one in sets.items())
+    count += 2 * (settings.load_best_model_at_end and settings.closing_share > 0)
+    has_start = run.corpora.has_joint_steps or not untrained
+    pairs = sum(len(one.pairs()) * (has_start + (1 if name == "test" else max(count, 1))) for name, one in sets.items())
+    if run.text.dev_sets:
+        dev, beams = next(iter(run.text.dev_sets.values())), run.model.forward_model.generation_config.num_beams
+        reranked = min(len(dev.pairs()), MOST_SENTENCES) + len(sets.get("test", dev).pairs())
+        pairs += reranked * _RERANKING_COST * settings.round_trip_beams / beams
     first = next(iter(sets.values())).references
     sample = HeldOutSet({language: rows[:_EVALUATED_SENTENCES] for language, rows in first.items()})
     # An untrained model is made to write as much as a trained one would, and without the loops that are searched twice.
-    length, started = round(run.corpora.lengths.mean() * _BEAM_OVERRUN), perf_counter()
-    forced = {"min_new_tokens": length, "max_new_tokens": length + 1, "no_repeat_ngram_size": 1}
+    length, started = round(run.corpora.lengths.mean() * _BEAM_OVERRUN) if untrained else 0, perf_counter()
+    forced: dict[str, Any] = {"min_new_tokens": length, "max_new_tokens": length + 1, "no_repeat_ngram_size": 1}
     run.evaluator({"dev": sample}, **forced if untrained else {})
     return (perf_counter() - started) / len(sample.pairs()) * pairs
 

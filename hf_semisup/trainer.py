@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.optimizer import AcceleratedOptimizer
 from accelerate.utils import gather_object
 from accelerate.utils.memory import clear_device_cache
 from torch.utils.data import DataLoader
@@ -36,7 +37,7 @@ from hf_semisup.evaluation.evaluator import dev_metrics
 from hf_semisup.files import make_folder, owning
 from hf_semisup.hub import publishing
 from hf_semisup.objective.step_loss import no_loss
-from hf_semisup.optimizers import own_optimizer
+from hf_semisup.optimizers import own_optimizer, sharded
 from hf_semisup.pair import TranslationPair, load_weights, save_weights
 from hf_semisup.time_estimate import estimate_seconds
 from hf_semisup.training_run import TrainingRun
@@ -201,8 +202,9 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
             self.control.should_training_stop = True
             return [], Counter()
         self._run.timer.start_step()
-        phase = self._run.schedule.phase(self.state.global_step)
-        return self._run.inputs(list(islice(epoch_iterator, num_batches)), phase)
+        schedule, step = self._run.schedule, self.state.global_step
+        phase = schedule.phase(step)
+        return self._run.inputs(list(islice(epoch_iterator, num_batches)), phase, schedule.steps_left(step)[phase])
 
     def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
         args, step = self.args, self.state.global_step
@@ -229,7 +231,10 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         if self.optimizer is None and self.optimizer_cls_and_kwargs is None:
             self.optimizer = own_optimizer(self.model, self.args, self._run.state.untrained)
-        return super().create_optimizer(model)
+        optimizer = super().create_optimizer(model)
+        if self.args.shard_optimizer and self.args.world_size > 1 and not isinstance(optimizer, AcceleratedOptimizer):
+            self.optimizer = sharded(optimizer)
+        return self.optimizer
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         return 0  # the Trainer's estimate knows nothing of search
@@ -321,6 +326,8 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         folder = Path(args.output_dir, f"checkpoint-{self.state.global_step}")
         (folder / RECORD_NAME).unlink(missing_ok=True)
         self.accelerator.wait_for_everyone()
+        if consolidate := getattr(self.optimizer.optimizer, "consolidate_state_dict", None):
+            consolidate()
         # Older checkpoints may go only when this one is whole.
         limit, args.save_total_limit = args.save_total_limit, None
         try:

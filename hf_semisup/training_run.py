@@ -177,19 +177,22 @@ class TrainingRun:
         dtype = torch.half if args.fp16 else torch.bfloat16
         return torch.autocast(args.device.type, dtype, bool(args.fp16 or args.bf16), cache_enabled=False)
 
-    def _search_ahead(self, phase: int) -> None:
+    def _search_ahead(self, steps_left: int) -> None:
         self._routes = dict(self.phases.routes)
-        steps = min(self.settings.steps_per_search, max(self.schedule.steps_left(self._steps_done())[phase], 1))
+        steps = min(self.settings.steps_per_search, max(steps_left, 1))
         for side, route in self._routes.items() if self.settings.steps_per_search > 1 else ():
             ahead = SearchAhead(route.source, self.state.searched.setdefault(side, {}))
             with self.autocast():
                 ahead.advance(route.k, partial(self.batches.streams[side].peek, steps))
             self._routes[side] = replace(route, source=ahead)
 
-    def inputs(self, pairs: list[list[Pair]], phase: int) -> tuple[list[dict[str, Any]], Counter[str]]:
-        """This rank's inputs for one optimiser step, and each term's observed tokens on all ranks."""
+    def inputs(self, pairs: list[list[Pair]], phase: int, steps_left: int) -> tuple[list[dict[str, Any]], Counter[str]]:
+        """This rank's inputs for one optimiser step, and each term's observed tokens on all ranks.
+
+        `steps_left` are those of its phase, beyond which no latents are searched.
+        """
         if is_joint := bool(pairs and self.schedule.phase_latents[phase]):
-            self._search_ahead(phase)
+            self._search_ahead(steps_left)
         batches = self.batches.completed(pairs, is_joint)
         # A trained model waits while a new one catches up.
         roles = (phase == 0 and self.state.untrained) or ROLES

@@ -149,7 +149,7 @@ def cli(*arguments):
 
 def run(*command, **settings):
     done = subprocess.run([str(part) for part in command], capture_output=True, text=True, timeout=400, **settings)
-    assert done.returncode == 0, done.stderr[-3000:]
+    assert done.returncode == 0, done.stderr[-12_000:]
     return done.stdout
 
 

@@ -5,12 +5,17 @@ import json
 import math
 import sys
 from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hf_semisup.cli.model_options import add_model_options, boolean, load_model
 from hf_semisup.cli.streams import answer_lines
 from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.errors import InputError
 from hf_semisup.options import MAX_K
+
+if TYPE_CHECKING:
+    from hf_semisup.models.direction import Direction
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -25,6 +30,12 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     form.add_argument("--n_best", type=int, help="Write a JSON list of up to this many scored translations a line.")
     parser.add_argument(
         "--rerank", metavar="REVERSE", help="Reorder the beams by how well this model gets the input back."
+    )
+    parser.add_argument(
+        "--round_trip",
+        type=boolean,
+        default=True,
+        help="Of a run's folder, false uses one model alone, which is quicker.",
     )
     parser.add_argument("--rerank_weight", type=float, default=0.5, help="Weight of its score. Default: 0.5.")
     parser.add_argument("--language_model", metavar="LM", help="Reorder the beams by this causal language model too.")
@@ -52,6 +63,19 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return args
 
 
+def _round_trip_partner(args: argparse.Namespace, direction: "Direction") -> "Direction | None":
+    """The other model of a run's folder, if the run chose round-trip decoding for this one."""
+    from hf_semisup.decoding.round_trip import ROUND_TRIP_KEY
+    from hf_semisup.models.sharing import restore_sharing
+
+    is_wanted = args.round_trip and args.num_beams != 1
+    if not (is_wanted and ROUND_TRIP_KEY in direction.saved_settings and Path(args.model, "forward").is_dir()):
+        return None
+    reverse = load_model(argparse.Namespace(**vars(args) | {"rerank": args.model}), reverse_of=direction)
+    reverse.model = restore_sharing(direction.model, reverse.model, reverse.saved_settings["sharing"])
+    return reverse
+
+
 def main(arguments: list[str]) -> None:
     args = _parse(arguments)
     direction = load_model(args)
@@ -68,7 +92,9 @@ def main(arguments: list[str]) -> None:
 
     device = best_device()
     reranker = Reranker(load_model(args, reverse_of=direction), args.rerank_weight) if args.rerank else None
-    for one in (direction, *([reranker.reverse] if reranker else [])):
+    is_plain = not (args.n_best or args.pairs or reranker or args.language_model)
+    reverse = reranker.reverse if reranker else _round_trip_partner(args, direction) if is_plain else None
+    for one in filter(None, (direction, reverse)):
         one.fast_path = args.fast_path
         one.model.to(device)
     source, target = languages = direction.source_lang, direction.target_lang
@@ -77,6 +103,8 @@ def main(arguments: list[str]) -> None:
     language_model = args.language_model and LanguageModel.load(args.language_model, args.trust_remote_code)
     least_beams = max(args.n_best or 1, reranking.BEAMS if language_model else 1)
     generation = {"num_beams": args.num_beams or max(direction.model.generation_config.num_beams, least_beams)}
+    if is_plain and not args.num_beams:  # the run may have chosen more
+        generation.clear()
     if args.max_new_tokens:
         generation["max_new_tokens"] = args.max_new_tokens
 
@@ -91,8 +119,8 @@ def main(arguments: list[str]) -> None:
         print(f"Best on {args.dev}: --language_model_weight {weight:g}", file=sys.stderr)
 
     def outputs(texts: list[str], first_line: int) -> list[str]:
-        if not (args.n_best or args.pairs or reranker or language_model):
-            return translate(direction, texts, args.batch_size, first_line=first_line, **generation)
+        if is_plain:
+            return translate(direction, texts, args.batch_size, reverse, first_line=first_line, **generation)
         lists = reranking.reranked(scored(texts, first_line), weight)
         if args.n_best:
             return [json.dumps(list(map(asdict, found[: args.n_best])), ensure_ascii=False) for found in lists]

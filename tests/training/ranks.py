@@ -26,4 +26,8 @@ for folder, options in job["runs"].items():
     if options.get("activation_checkpointing"):
         pair.forward_model.get_encoder().layerdrop = job.get("layer_drop", 0.0)
     callbacks = [AtStep(2, lambda: torch.empty(1 << 55))] if args.process_index == job.get("greedy_rank") else []
-    SemiSupervisedTrainer(pair, args, callbacks=[*callbacks, LateMainProcess()], **job["data"]).train()
+    trainer = SemiSupervisedTrainer(pair, args, callbacks=[*callbacks, LateMainProcess()], **job["data"])
+    trainer.train()
+    if args.shard_optimizer:
+        held = sum(one.numel() for one in trainer.optimizer.optimizer.optim.state)
+        assert 0.3 < held / pair.num_parameters(only_trainable=True) < 0.7

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+import torch
 from transformers import EarlyStoppingCallback
 
 from hf_semisup import InputError, SemiSupervisedTrainer, TranslationPair
@@ -170,13 +171,18 @@ def test_a_time_budget_becomes_steps_that_a_resumed_run_repeats(trainer, tmp_pat
     assert_same_weights(resumed.model, first.model)
 
 
-def test_two_processes_resume_exactly(trained, rows, corpus, tmp_path):
+def test_two_processes_resume_exactly_and_can_shard_the_optimiser(trained, rows, corpus, tmp_path):
     usual = {"max_steps": 6, "save_strategy": "steps", "save_steps": 3, "per_device_train_batch_size": 2}
     usual |= {"method": "back-translation", "latent_search": "sample", "learning_rate": 1e-3}
     resumed = usual | {"resume_from_checkpoint": str(tmp_path / "unbroken/checkpoint-3")}
+    sharded = {"shard_optimizer": True, "latent_store": str(tmp_path / "store")}
     runs = {
         tmp_path / "unbroken": usual | {"latent_store": str(tmp_path / "store")},
         tmp_path / "resumed": resumed | {"latent_store": str(tmp_path / "store")},
+        tmp_path / "sharded": usual | sharded,
+        tmp_path / "sharded-resumed": usual
+        | sharded
+        | {"resume_from_checkpoint": str(tmp_path / "sharded/checkpoint-3")},
         tmp_path / "timed": {"time_budget": 0.02, "activation_checkpointing": True, "reconstructor_weight": 0.5},
     }
     # Nine pairs leave one rank without any in each epoch's last step.
@@ -184,5 +190,8 @@ def test_two_processes_resume_exactly(trained, rows, corpus, tmp_path):
     job = {"model": str(trained), "data": data, "runs": {str(folder): options for folder, options in runs.items()}}
     (tmp_path / "job.json").write_text(json.dumps(job | {"layer_drop": 0.5}))
     launch_two(ROOT / "tests/training/ranks.py", tmp_path / "job.json")
-    assert_same_weights(*(TranslationPair.from_pretrained(tmp_path / name) for name in ("resumed", "unbroken")))
+    for name in ("resumed", "sharded", "sharded-resumed"):
+        assert_same_weights(*(TranslationPair.from_pretrained(tmp_path / one) for one in (name, "unbroken")))
+    states = [torch.load(tmp_path / name / "checkpoint-6/optimizer.pt")["state"] for name in ("sharded", "unbroken")]
+    torch.testing.assert_close(*states, rtol=0, atol=0)
     assert json.loads((tmp_path / "timed/results.json").read_text())["train"]["steps"] >= 1
