@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         add(name)
     add("max_oov_ratio", type=float)
     add("filter_text", type=boolean)
-    parser.add_argument("--model", help="A source-to-target model, to count the tokens that it does not know.")
+    parser.add_argument("--model", help="A source-to-target model, to count its tokens and the sentences it damages.")
     parser.add_argument(
         "--dump", action="store_true", help="Print the kept pairs and sentences as JSON lines, and nothing else."
     )
@@ -40,14 +40,13 @@ def _token_details(model: str, languages: tuple[str, str], sides: list[list[str]
     from transformers import AutoTokenizer
 
     from hf_semisup.models.direction import loading
-    from hf_semisup.models.token_statistics import TokenStatistics
+    from hf_semisup.models.token_statistics import token_details
 
     with loading(model):
         tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     if hasattr(tokenizer, "set_tgt_lang_special_tokens"):
         tokenizer.tgt_lang = tokenizer.src_lang  # any will do: language tokens are not counted
-    statistics = (TokenStatistics.of(tokenizer, *one) for one in zip(sides, ("text", "text_target"), strict=True))
-    return [f"{language} {found}" for language, found in zip(languages, statistics, strict=True)]
+    return token_details(tokenizer, languages, sides)
 
 
 def main(arguments: list[str]) -> None:

@@ -4,12 +4,14 @@ import glob
 import re
 from pathlib import Path
 
+from hf_semisup.corpus.columns import language_places
 from hf_semisup.corpus.lines import COMPRESSIONS
 from hf_semisup.errors import InputError
 
 SPREADSHEETS = (".csv", ".tsv", ".tab", ".xlsx")
 XLIFF = (".xlf", ".xliff", ".sdlxliff", ".mqxliff")
 RECORDS = (".jsonl", ".ndjson", ".json", ".parquet", ".tmx", *XLIFF)
+_NOT_LANGUAGES = (".bak", ".src", *SPREADSHEETS, *RECORDS)  # though some are ISO 639 codes
 
 
 def unpacked(path: Path) -> Path:
@@ -23,13 +25,25 @@ def format_of(path: Path) -> str:
     return suffix
 
 
+def _spelt_otherwise(wanted: Path, ending: str, siblings: list[Path]) -> list[Path]:
+    """train.sv for train.swe_Latn, and dev.sv.2 for dev.swe_Latn.2."""
+    language, _, number = ending.partition(".")
+    # In a folder that uses this spelling, the file is simply absent: mono.pt is not mono.pt-BR.
+    if not siblings or any(language in path.name.split(".")[1:] for path in wanted.parent.iterdir()):
+        return []
+    endings = {path: unpacked(path).name[len(wanted.name) - len(ending) :].partition(".") for path in siblings}
+    paths = [path for path, own in endings.items() if own[2] == number and f".{own[0]}" not in _NOT_LANGUAGES]
+    return [paths[place] for place in language_places([endings[path][0] for path in paths], language)]
+
+
 def with_ending(prefix: str | Path, ending: str) -> Path | None:
-    """PREFIX.ENDING, in any letter case and perhaps compressed."""
+    """PREFIX.ENDING, in any letter case and perhaps compressed. A language's code may be spelt in another way."""
     wanted = Path(f"{prefix}.{ending}")
     if wanted.exists():
         return wanted
-    siblings = wanted.parent.glob(f"{glob.escape(wanted.name.removesuffix(ending))}*")
-    found = sorted(path for path in siblings if unpacked(path).name.lower() == wanted.name.lower())
+    siblings = sorted(wanted.parent.glob(f"{glob.escape(wanted.name.removesuffix(ending))}*"))
+    found = [path for path in siblings if unpacked(path).name.lower() == wanted.name.lower()]
+    found = found or _spelt_otherwise(wanted, ending, siblings)
     if len(found) > 1:
         raise InputError(f"Both {found[0]} and {found[1]} could be {wanted}. Keep one.")
     return found[0] if found else None

@@ -30,7 +30,7 @@ def model_card(
     prefix: str,
     model_type: str,
     results: dict[str, Any],
-    base: dict[str, Any],
+    base: dict[str, Any] | None = None,
     **given: Any,
 ) -> str:
     """`results` is what `results.json` holds, or empty for models that have not been trained here.
@@ -45,7 +45,7 @@ def model_card(
         "pipeline_tag": "translation",
     }
     usual["tags"] = ["hf_semisup", *([tags] if isinstance(tags, str) else tags)]
-    metadata = ModelCardData(library_name="transformers", **usual | base | given)
+    metadata = ModelCardData(library_name="transformers", **usual | (base or {}) | given)
     parts = [
         f"---\n{metadata.to_yaml()}\n---",
         f"# {_plain(direction)}",

@@ -65,6 +65,12 @@ def loading(name: str | Path, kind: str = "a translation model") -> Iterator[Non
         raise InputError(f"Cannot load {kind} from {name}: {reason}") from error
 
 
+def _untangle_embeddings(model: PreTrainedModel) -> None:
+    """MADLAD 3B stores only the decoder's embeddings, and transformers 5.17 gives its encoder the output layer."""
+    if model.config.model_type == "t5" and model.shared.weight is model.lm_head.weight:
+        model.shared.weight = model.encoder.embed_tokens.weight = model.decoder.embed_tokens.weight
+
+
 def load_model(name: ModelSource, trust_remote_code: bool) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """From a folder, a Hub name or memory, in float32: small updates vanish in narrower weights."""
     if not isinstance(name, str | Path):
@@ -76,6 +82,7 @@ def load_model(name: ModelSource, trust_remote_code: bool) -> tuple[PreTrainedMo
         raise InputError(f"A {type(name).__name__} was given as a model. Give a name, or (Seq2SeqLM model, tokenizer).")
     with loading(name):
         model = AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32, trust_remote_code=trust_remote_code)
+        _untangle_embeddings(model)
         return model, in_own_class(AutoTokenizer.from_pretrained(name, trust_remote_code=trust_remote_code))
 
 

@@ -1,6 +1,7 @@
 """Learning subwords for a language that a pretrained tokenizer cuts too finely."""
 
 import heapq
+import math
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +16,7 @@ from hf_semisup.models.tokenizer_files import Merge, encode, vocabulary
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}\u200c\u200d]*")
 # T5 has 3.2 letters to a token in German and 1.3 in Czech. mBART-50 has 3.0 in Czech.
 _FEWEST_LETTERS_PER_TOKEN = 2.2
+_SMALL_VOCABULARY = 16_000  # below it, every language is cut more finely
 _FEWEST_OCCURRENCES = 10  # an embedding cannot be learnt from fewer
 _PIECES_PER_ROOT = 2.5  # of the number of tokens
 
@@ -35,6 +37,7 @@ class CutWords:
     tokens: list[list[str]]
     counts: list[int]
     letters: int
+    vocabulary_size: int
 
     @classmethod
     def of(cls, tokenizer: PreTrainedTokenizerBase, words: Counter[str], side: str) -> "CutWords":
@@ -42,7 +45,8 @@ class CutWords:
         rows, unknown = encode(tokenizer, [f" {word}" for word in words], side), tokenizer.unk_token_id
         known = {word: row for word, row in zip(words, rows, strict=True) if unknown not in row}
         tokens = [[names[index] for index in row] for row in known.values()]
-        return cls(tokens, [words[word] for word in known], sum(_letters(word) * words[word] for word in known))
+        letters = sum(_letters(word) * words[word] for word in known)
+        return cls(tokens, [words[word] for word in known], letters, len(names))
 
     @property
     def total(self) -> int:
@@ -50,7 +54,8 @@ class CutWords:
 
     @property
     def is_too_fine(self) -> bool:
-        return self.letters < _FEWEST_LETTERS_PER_TOKEN * self.total
+        allowance = min(math.log(self.vocabulary_size, _SMALL_VOCABULARY), 1)
+        return self.letters < _FEWEST_LETTERS_PER_TOKEN * allowance * self.total
 
 
 def _joined(word: list[str], merge: Merge) -> list[str]:

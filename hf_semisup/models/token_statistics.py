@@ -1,13 +1,14 @@
 """How well a tokenizer fits some text."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from transformers import PreTrainedTokenizerBase
 
 from hf_semisup.corpus.normalising import normalise
 from hf_semisup.corpus.statistics import spread
-from hf_semisup.models.tokenizer_files import encode, segmenter, vocabulary
+from hf_semisup.models.tokenizer_files import SIDES, encode, segmenter, vocabulary
 
 
 def _plain(text: str) -> str:
@@ -40,8 +41,19 @@ class TokenStatistics:
         return cls(list(map(len, rows)), len(damaged) / len(texts), [one for one, _ in lost.most_common(10)])
 
     def __str__(self) -> str:
-        cause = f", losing {shown(self.lost)}" if self.lost else ", in their spacing" if self.damaged_share else ""
-        return f"tokens: {spread(self.lengths)}; {self.damaged_share:.2%} of sentences damaged{cause}"
+        cause = f"losing {shown(self.lost)}" if self.lost else "in their spacing"
+        damage = f"{self.damaged_share:.2%} of sentences damaged, {cause}"
+        return f"tokens: {spread(self.lengths)}; {damage if self.damaged_share else '0.00% unknown, none damaged'}"
+
+
+def token_details(
+    tokenizer: PreTrainedTokenizerBase, languages: Sequence[str], sides: Sequence[list[str]]
+) -> list[str]:
+    """A line on what one model reads, and one on what it writes."""
+    return [
+        f"{language} {use} {TokenStatistics.of(tokenizer, texts, side)}"
+        for language, use, texts, side in zip(languages, ("input", "output"), sides, SIDES, strict=True)
+    ]
 
 
 def shown(tokens: list[str]) -> str:

@@ -128,9 +128,15 @@ class Vocabulary:
         kept = word_counts(one.prefix for one in self.directions)
         kept += sum((own for code, own in words.items() if code not in {code for _, code in fine}), Counter[str]())
         new = [piece for side, code in fine for piece in self._learn(words[code], kept, side)]
-        for direction in self.directions if new else ():
-            direction.saved_settings["subwords"] = sorted(learnt | {code for _, code in fine})
+        if new:
+            self._settle()
         return new
+
+    def _settle(self) -> None:
+        """Note in the models that these languages are to gain no more subwords, so that a resumed run has the same."""
+        for direction in self.directions:
+            settled = {*direction.saved_settings.get("subwords", ()), direction.source_lang, direction.target_lang}
+            direction.saved_settings["subwords"] = sorted(settled)
 
     def _learn(self, words: Counter[str], kept: Counter[str], side: str) -> list[str]:
         files = TokenizerFiles.of(self.tokenizer)
@@ -163,4 +169,5 @@ class Vocabulary:
             files = TokenizerFiles.of(self.tokenizer)
             files.keep_only(tokens & needed)
             self._replace(files, NewTokens())
+            self._settle()
         return len(dropped)

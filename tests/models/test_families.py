@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES
 
@@ -128,6 +129,7 @@ def test_a_model_that_cannot_tell_the_directions_apart_is_loaded_twice(rows, tmp
             FAIRSEQ_LANGUAGE_CODES,
             {"fa": "pes_Arab", "ko": "kor_Hang", "sw": "swh_Latn", "pt-BR": "por_Latn", "hin_Latn": None},
         ),
+        (FAIRSEQ_LANGUAGE_CODES, {"ff": "fuv_Latn", "ps": "pbt_Arab", "qu": "quy_Latn", "mg": "plt_Latn", "ffm": None}),
         (["zh_CN", "en_XX", "sv_SE"], {"zho_Hans": "zh_CN", "zh-TW": None, "eng": "en_XX", "swe_Latn": "sv_SE"}),
         (["zh", "zh_Hant", "fr", "fr_CA"], {"zh-TW": "zh_Hant", "cmn": "zh", "fra": "fr"}),
     ],
@@ -185,6 +187,25 @@ def test_missing_characters_are_added_and_old_text_keeps_its_scores(families, op
         assert stock.unk_token_id not in stock(new[direction.source_lang]).input_ids
         assert stock(text_target=text).input_ids == pair.directions[role].encode_targets([text])[0]
         assert direction.model.generation_config.forced_bos_token_id in (None, stock(text_target=text).input_ids[0])
+
+
+def test_the_published_limit_of_200_tokens_is_lifted_and_the_users_own_is_kept(rows, tmp_path):
+    folder = write_checkpoint("t5", tmp_path / "t5", [row["en"] for row in rows[:40]], [])
+    transformers.GenerationConfig(max_length=200, decoder_start_token_id=0).save_pretrained(folder)
+    direction = Direction.load(folder, "zh", "en")
+    assert direction.model.generation_config.max_length == 512
+    direction.model.generation_config.max_length = 200
+    direction.save(tmp_path / "saved")
+    assert Direction.load(tmp_path / "saved").model.generation_config.max_length == 200
+
+
+def test_a_t5_that_stores_only_its_decoders_embeddings_reads_with_them(rows, tmp_path):
+    folder = write_checkpoint("t5", tmp_path / "t5", [row["en"] for row in rows[:40]], [])
+    stored = load_file(folder / "model.safetensors")
+    table = stored.pop("shared.weight").clone()
+    save_file(stored | {"decoder.embed_tokens.weight": table, "lm_head.weight": -table}, folder / "model.safetensors")
+    model = Direction.load(folder, "zh", "en").model
+    assert torch.equal(model.encoder.embed_tokens.weight, table) and torch.equal(model.lm_head.weight, -table)
 
 
 def test_a_checkpoint_with_no_length_setting_is_not_cut_at_twenty_tokens(rows, tmp_path):
