@@ -68,9 +68,10 @@ def _extend(
     vocabulary: Vocabulary, counts: dict[str, Counter[str]], samples: dict[str, list[str]] | None
 ) -> Iterator[str]:
     """With no `samples`, only unknown characters are added. Says what has changed."""
+    pieces = vocabulary.number_pieces(samples) if samples else []
     characters = vocabulary.make_lossless(counts) if samples else vocabulary.add_missing_characters(counts)
     subwords = vocabulary.add_subwords(samples) if samples else []
-    for kind, tokens in (("characters", characters), ("subwords", subwords)):
+    for kind, tokens in (("characters", characters), ("subwords", subwords + pieces)):
         if tokens:
             yield f"gained {len(tokens):,} {kind}, such as {shown(tokens)}"
     if samples and vocabulary.keep_spaces(samples):

@@ -39,6 +39,9 @@ def workplace(trained, corpus, rows, tmp_path, monkeypatch):
         for language in ("zh", "en"):
             (data / f"{name}.{language}").write_text("".join(f"{row[language]}\n" for row in part), encoding="utf-8")
     ENGLISH_CZECH.write_corpus(tmp_path / "czech", {"train": 12, "dev": 3, "test": 3, "mono.en": 8, "mono.cs": 8})
+    Path("sorbian").mkdir()  # a language that NLLB lacks
+    for path in Path("czech").iterdir():
+        shutil.copyfile(path, Path("sorbian", path.name.replace(".cs", ".hsb")))
     (data / "train.jsonl").write_text("\n".join(map(json.dumps, rows[:12])))
     Path("run.yaml").write_text("source_lang: zh\ntarget_lang: en\ndata: data\nwidth: 8\n")
     shutil.copytree(trained, "trained")

@@ -81,6 +81,20 @@ class Vocabulary:
             self._replace(files, NewTokens())
         return missing
 
+    def number_pieces(self, samples: Mapping[str, list[str]]) -> list[str]:
+        """Give ids to the pieces that a Marian or M2M100 segmenter makes of the text, and that its vocabulary lacks."""
+        new = {side: set[str]() for side in SIDES}
+        for side, code in self._uses:
+            if own := segmenter(self.tokenizer, side):
+                made = {*chain(*own.encode([*samples[code], *set().union(*samples[code])]))} - {own.unk_id()}
+                new[side] |= {*map(own.id_to_piece, made)} - vocabulary(self.tokenizer, side).keys()
+        if pieces := sorted({*chain(*new.values())}):
+            files = TokenizerFiles.of(self.tokenizer)
+            for side in SIDES:
+                files.add_subwords(sorted(new[side]), [], side)
+            self._replace(files, NewTokens({piece: list(piece) for piece in pieces}))
+        return pieces
+
     def make_lossless(self, characters: Mapping[str, Iterable[str]]) -> list[str]:
         """Let each language's characters, in both cases, come back as they were written and with the same spaces."""
         tokenizer, alphabets = self.tokenizer, {code: set(own) for code, own in characters.items()}

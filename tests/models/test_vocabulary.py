@@ -122,6 +122,16 @@ def test_spaces_that_added_tokens_and_the_clean_up_move_are_seen_and_then_kept(f
     assert forward.decode(forward.encode_targets(lines)) == lines
 
 
+def test_a_piece_that_only_the_segmenter_knows_gets_an_id(checkpoint):
+    model, tokenizer = (one.from_pretrained(checkpoint("m2m100")) for one in (AutoModelForSeq2SeqLM, AutoTokenizer))
+    index = tokenizer.encoder["▁unused"] = tokenizer.encoder.pop("▁The")
+    tokenizer.decoder[index] = "▁unused"
+    assert TokenStatistics.of(tokenizer, ENGLISH, "text").damaged_share
+    pair = TranslationPair.from_models((model, tokenizer), None, "en", "cs")
+    fit(pair, text_of(CZECH[:3]))
+    assert not TokenStatistics.of(pair.directions["forward"].tokenizer, ENGLISH, "text").damaged_share
+
+
 def test_new_embeddings_start_from_related_ones_and_train_under_lora(checkpoint):
     pair = t5_pair(checkpoint)
     old, table = pair.directions["forward"].tokenizer, pair.forward_model.shared.weight.detach()
