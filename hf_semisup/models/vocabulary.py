@@ -81,6 +81,20 @@ class Vocabulary:
             self._replace(files, NewTokens())
         return missing
 
+    def number_pieces(self, samples: Mapping[str, list[str]]) -> list[str]:
+        """Give ids to the pieces that a Marian or M2M100 segmenter makes of the text, and that its vocabulary lacks."""
+        new = {side: set[str]() for side in SIDES}
+        for side, code in self._uses:
+            if own := segmenter(self.tokenizer, side):
+                made = {*chain(*own.encode([*samples[code], *set().union(*samples[code])]))} - {own.unk_id()}
+                new[side] |= {*map(own.id_to_piece, made)} - vocabulary(self.tokenizer, side).keys()
+        if pieces := sorted({*chain(*new.values())}):
+            files = TokenizerFiles.of(self.tokenizer)
+            for side in SIDES:
+                files.add_subwords(sorted(new[side]), [], side)
+            self._replace(files, NewTokens({piece: list(piece) for piece in pieces}))
+        return pieces
+
     def make_lossless(self, characters: Mapping[str, Iterable[str]]) -> list[str]:
         """Let each language's characters, in both cases, come back as they were written and with the same spaces."""
         tokenizer, alphabets = self.tokenizer, {code: set(own) for code, own in characters.items()}
@@ -128,9 +142,15 @@ class Vocabulary:
         kept = word_counts(one.prefix for one in self.directions)
         kept += sum((own for code, own in words.items() if code not in {code for _, code in fine}), Counter[str]())
         new = [piece for side, code in fine for piece in self._learn(words[code], kept, side)]
-        for direction in self.directions if new else ():
-            direction.saved_settings["subwords"] = sorted(learnt | {code for _, code in fine})
+        if new:
+            self._settle()
         return new
+
+    def _settle(self) -> None:
+        """Note in the models that these languages are to gain no more subwords, so that a resumed run has the same."""
+        for direction in self.directions:
+            settled = {*direction.saved_settings.get("subwords", ()), direction.source_lang, direction.target_lang}
+            direction.saved_settings["subwords"] = sorted(settled)
 
     def _learn(self, words: Counter[str], kept: Counter[str], side: str) -> list[str]:
         files = TokenizerFiles.of(self.tokenizer)
@@ -163,4 +183,5 @@ class Vocabulary:
             files = TokenizerFiles.of(self.tokenizer)
             files.keep_only(tokens & needed)
             self._replace(files, NewTokens())
+            self._settle()
         return len(dropped)
