@@ -12,6 +12,7 @@ class Method:
     posterior_samples: int = 0
     calibrated_posterior: bool = False
     steps_per_search: int = 1
+    reuse_latents: bool = False
     target_weight: float = 0.1
     source_weight: float = 0.1
     reconstructor_weight: float = 1.0

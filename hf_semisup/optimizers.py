@@ -1,6 +1,5 @@
 """The optimisers that the Trainer lacks, and the rate that suits a trained model."""
 
-import inspect
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,7 +11,6 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from hf_semisup.config import SemiSupervisedConfig
-from hf_semisup.errors import InputError
 from hf_semisup.models.new.muon import Muon
 from hf_semisup.options import MUON, SCALED_ADAMW
 from hf_semisup.pair import TranslationPair
@@ -81,19 +79,3 @@ def own_optimizer(
     for group in _scaled_groups(trained, rate, 0.0) if has_large_weights(trained) else [plain]:
         optimizer.add_param_group(group)
     return optimizer
-
-
-def sharded(optimizer: torch.optim.Optimizer) -> torch.optim.Optimizer:
-    """The same optimiser, of whose state each rank keeps a part. Its checkpoints are the plain one's."""
-    from torch.distributed.optim import ZeroRedundancyOptimizer  # slow to import
-
-    if isinstance(optimizer, ZeroRedundancyOptimizer):
-        return optimizer
-    if isinstance(optimizer, Muon):
-        raise InputError("shard_optimizer cannot divide muon. Give --optim adamw_torch_fused, or leave it out.")
-    kind = type(optimizer)
-    defaults = {name: one for name, one in optimizer.defaults.items() if name in inspect.signature(kind).parameters}
-    divided = ZeroRedundancyOptimizer(optimizer.param_groups, kind, **defaults)
-    for rank in range(divided.world_size):  # Accelerate reads the state on every rank as it starts
-        divided.consolidate_state_dict(rank)
-    return divided

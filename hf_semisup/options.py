@@ -49,6 +49,9 @@ class SemiSupervisedOptions:
     steps_per_search: int | None = option(
         None, "Steps whose latents are searched at once, which is quicker and a little stale. Default: the method's."
     )
+    reuse_latents: bool | None = option(
+        None, "When a small text repeats, weigh its k latents again in place of a new search. Default: the method's."
+    )
     target_weight: float | None = option(None, "Weight of the target-language text. Default: the method's.")
     source_weight: float | None = option(None, "Weight of the source-language text. Default: the method's.")
     reconstructor_weight: float | None = option(

@@ -216,7 +216,12 @@ class TranslationPair(PreTrainedModel):
         )
 
     def translate(
-        self, texts: Iterable[str], reverse: bool = False, fast_path: bool = True, **generation: Any
+        self,
+        texts: Iterable[str],
+        reverse: bool = False,
+        fast_path: bool = True,
+        round_trip: bool = True,
+        **generation: Any,
     ) -> list[str]:
         """Give one translation for each text, on the device that the pair is on.
 
@@ -224,6 +229,7 @@ class TranslationPair(PreTrainedModel):
             texts: A list of strings, each of any number of sentences. A blank one stays blank.
             reverse: Whether to translate from the target language.
             fast_path: False searches with stock transformers code.
+            round_trip: False uses one model alone, though the run chose round-trip decoding on dev. That is quicker.
             **generation: Settings of `generate`, such as `num_beams`. Default: the model's own.
 
         Example:
@@ -233,9 +239,10 @@ class TranslationPair(PreTrainedModel):
         lines: list[Any] = [None] if isinstance(texts, str) else list(texts)
         if not all(isinstance(text, str) for text in lines):
             raise InputError("translate takes a list of strings, as in pair.translate([text]).")
-        direction = copy.copy(self.directions[ROLES[bool(reverse)]])
+        direction, other = (copy.copy(self.directions[role]) for role in ROLES[:: -1 if reverse else 1])
         direction.fast_path &= fast_path
-        return translate(direction, lines, **generation)
+        other.fast_path &= fast_path
+        return translate(direction, lines, reverse=other if round_trip else None, **generation)
 
     def save_pretrained(self, save_directory: str | Path, **_: Any) -> None:
         """Write two plain model folders, `forward` and `reverse`.

@@ -37,7 +37,7 @@ from hf_semisup.evaluation.evaluator import dev_metrics
 from hf_semisup.files import make_folder, owning
 from hf_semisup.hub import publishing
 from hf_semisup.objective.step_loss import no_loss
-from hf_semisup.optimizers import own_optimizer, sharded
+from hf_semisup.optimizers import own_optimizer
 from hf_semisup.pair import TranslationPair, load_weights, save_weights
 from hf_semisup.time_estimate import estimate_seconds
 from hf_semisup.training_run import TrainingRun
@@ -232,8 +232,11 @@ class SemiSupervisedTrainer(Seq2SeqTrainer):
         if self.optimizer is None and self.optimizer_cls_and_kwargs is None:
             self.optimizer = own_optimizer(self.model, self.args, self._run.state.untrained)
         optimizer = super().create_optimizer(model)
-        if self.args.shard_optimizer and self.args.world_size > 1 and not isinstance(optimizer, AcceleratedOptimizer):
-            self.optimizer = sharded(optimizer)
+        if self.args.shard_optimizer and self.args.world_size > 1:
+            from hf_semisup.sharding import ShardedOptimizer  # slow to import
+
+            if not isinstance(optimizer, AcceleratedOptimizer | ShardedOptimizer):
+                self.optimizer = ShardedOptimizer(optimizer)
         return self.optimizer
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:

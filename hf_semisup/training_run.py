@@ -47,6 +47,8 @@ from hf_semisup.results import results_of, write_results
 from hf_semisup.resuming import require_same_run
 from hf_semisup.settings import resolve, schedule_for, trainer_arguments, untrained_roles
 
+_MOST_REUSED_SENTENCES = 30_000  # their latents go into every checkpoint
+
 
 class TrainingRun:
     """`config` is the run's own copy, and `steps_done` asks the Trainer."""
@@ -181,7 +183,9 @@ class TrainingRun:
         self._routes = dict(self.phases.routes)
         steps = min(self.settings.steps_per_search, max(steps_left, 1))
         for side, route in self._routes.items() if self.settings.steps_per_search > 1 else ():
-            ahead = SearchAhead(route.source, self.state.searched.setdefault(side, {}))
+            is_small = self.corpora.counts[f"{side}_monolingual"].kept <= _MOST_REUSED_SENTENCES
+            keeps_all = self.settings.reuse_latents and route.k > 1 and is_small
+            ahead = SearchAhead(route.source, self.state.searched.setdefault(side, {}), keeps_all)
             with self.autocast():
                 ahead.advance(route.k, partial(self.batches.streams[side].peek, steps))
             self._routes[side] = replace(route, source=ahead)

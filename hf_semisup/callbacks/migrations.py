@@ -22,6 +22,7 @@ _ADDED_IN_VERSION_3 = {
     "closing_share": 0.0,
     "calibrated_posterior": False,
     "steps_per_search": 1,
+    "reuse_latents": False,
     "student_noise": 0.0,
     "round_trip_beams": 0,
 }

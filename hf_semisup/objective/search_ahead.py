@@ -14,10 +14,14 @@ from hf_semisup.models.direction import Direction, Tokens
 
 @dataclass(frozen=True)
 class SearchAhead:
-    """`stored` goes into checkpoints, and every rank has all of it, so that a resumed run takes the same latents."""
+    """`stored` goes into checkpoints, and every rank has all of it, so that a resumed run takes the same latents.
+
+    With `keeps_all`, a sentence that comes again is not searched again.
+    """
 
     inner: LatentSource
     stored: dict[str, Any]
+    keeps_all: bool
 
     @property
     def translator(self) -> Direction:
@@ -31,10 +35,12 @@ class SearchAhead:
 
     def _search(self, k: int, batches: list[list[str]]) -> None:
         state = PartialState()
-        own = list(dict.fromkeys(chain(*batches)))[state.process_index :: state.num_processes]
+        kept = self.stored["found"] if self.keeps_all and self.stored.get("k") == k else {}
+        own = [one for one in dict.fromkeys(chain(*batches)) if one not in kept]
+        own = own[state.process_index :: state.num_processes]
         found = self.inner.candidates(own, self.translator.encode_sources(own)) if own else []
         rows = [(sentence, [vars(one) for one in row]) for sentence, row in zip(own, found, strict=True)]
-        self.stored.update(steps_left=len(batches), k=k, found=dict(gather_object(rows)))
+        self.stored.update(steps_left=len(batches), k=k, found=kept | dict(gather_object(rows)))
 
     def candidates(self, sentences: list[str], sources: list[Tokens]) -> list[list[Candidate]]:
         return [[Candidate(**fields) for fields in self.stored["found"][sentence]] for sentence in sentences]
