@@ -1,7 +1,7 @@
 """One interface to the stock and the fast code, and the probe that chooses between them."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 from weakref import WeakKeyDictionary
@@ -17,8 +17,10 @@ from hf_semisup.models.direction import Direction
 from hf_semisup.models.tokens import PaddedExamples, Search
 from hf_semisup.versions import is_checkpointing
 
+_PROBE_SOURCES = ["a", "c b a"]
 _PROBE_STEPS = 3
-_probed: WeakKeyDictionary[nn.Module, dict[torch.device, bool]] = WeakKeyDictionary()
+_APPROXIMATE_NATS = 0.75  # over those steps
+_probed: WeakKeyDictionary[nn.Module, dict[tuple[torch.device, str], bool]] = WeakKeyDictionary()
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +31,8 @@ class Backend(Protocol):
     def log_probs(self, direction: Direction, rows: PaddedExamples, smoothing: float = 0.0, sampled: int = 0) -> Tensor:
         """See `scoring.log_probs`."""
 
-    def searching(self, direction: Direction) -> AbstractContextManager[Search]:
-        """The weights must not change inside the block."""
+    def searching(self, direction: Direction, approximate: bool = False) -> AbstractContextManager[Search]:
+        """See `search.search`. The weights must not change inside the block."""
 
 
 @contextmanager
@@ -52,46 +54,68 @@ def preserve_random_state(device: torch.device) -> AbstractContextManager[None]:
     return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
 
 
-def _probe_scores(backend: Backend, searcher: Backend, direction: Direction) -> Tensor:
-    """Scores of fixed examples, and of a search's hypotheses. Those may tie, so their tokens are not compared."""
-    sources, targets = direction.encode_sources(["a", "c b a"]), direction.encode_targets(["a", "a b c"])
-    fixed = PaddedExamples.of(direction, [(source, target) for source in sources for target in targets])
-    own = direction.model.generation_config
+def _searched_scores(backend: Backend, direction: Direction, approximate: bool = False) -> Tensor:
+    """[2, hypotheses] of a greedy and a beam search: their stock scores, and those that the search claims.
+
+    Hypotheses may tie, so their tokens are not compared.
+    """
+    sources, own = direction.encode_sources(_PROBE_SOURCES), direction.model.generation_config
     off = {name: value for name, value in fast.STOCK_ONLY.items() if getattr(own, name, None)}
     found = []
-    with searcher.searching(direction) as search:
+    with backend.searching(direction, approximate) as search:
         for k in (1, 2):
-            settings = direction.generation_settings(
-                num_beams=k, num_return_sequences=k, forced_eos_token_id=None, **off
-            )
-            found += search(sources, [_PROBE_STEPS] * len(sources), settings)
+            chosen = {"num_beams": k, "num_return_sequences": k, "forced_eos_token_id": None}
+            found += search(sources, [_PROBE_STEPS] * len(sources), direction.generation_settings(**chosen, **off))
     examples = [(source, one.tokens) for source, row in zip(sources * 2, found, strict=True) for one in row]
     rescored = stock.log_probs(direction, PaddedExamples.of(direction, examples))
     claimed = [one.log_prob for row in found for one in row]
-    searched = rescored if None in claimed else rescored.new_tensor(claimed)
-    return torch.cat([backend.log_probs(direction, fixed), rescored, searched])
+    return torch.stack([rescored, rescored if None in claimed else rescored.new_tensor(claimed)])
+
+
+def _check_fast(direction: Direction) -> None:
+    sources, targets = direction.encode_sources(_PROBE_SOURCES), direction.encode_targets(["a", "a b c"])
+    fixed = PaddedExamples.of(direction, [(source, target) for source in sources for target in targets])
+    searched = _searched_scores(fast, direction)
+    try:
+        stock_searched = _searched_scores(stock, direction)
+    except RuntimeError:  # as 5.17's beam search does with separate vocabularies
+        stock_searched = searched[0].expand_as(searched)
+    found, expected = [fast.log_probs(direction, fixed), searched], [stock.log_probs(direction, fixed), stock_searched]
+    tolerance = max(1e-4, 4 * torch.finfo(direction.model.dtype).eps)
+    torch.testing.assert_close(found, expected, rtol=tolerance, atol=1e-3, msg="its results differ")
+
+
+def _check_approximate(direction: Direction) -> None:
+    rescored, claimed = _searched_scores(fast, direction, approximate=True)
+    torch.testing.assert_close(claimed, rescored, rtol=0, atol=_APPROXIMATE_NATS, msg="its scores are too far off")
+
+
+def _passes(direction: Direction, check: Callable[[Direction], None], instead: str) -> bool:
+    """Tried once for each model and device."""
+    model = direction.model
+    passed, key = _probed.setdefault(model, {}), (model.device, check.__name__)
+    if key not in passed:
+        passed[key] = False
+        try:
+            with eval_mode(model), torch.autocast(model.device.type, enabled=False), without_cudnn_attention():
+                check(direction)
+            passed[key] = True
+        except Exception as error:  # whatever went wrong, the slower way may still work
+            logger.warning(
+                "The %s model takes the slower %s, as the fast one fails: %s", direction.name, instead, error
+            )
+    return passed[key]
 
 
 def has_fast_path(direction: Direction) -> bool:
-    """Whether the fast backend scores and searches as the stock one does. Tried once for each model and device."""
-    model = direction.model
-    if not (direction.fast_path and fast.supports(direction)):
-        return False
-    passed = _probed.setdefault(model, {})
-    if model.device not in passed:
-        passed[model.device], tolerance = False, max(1e-4, 4 * torch.finfo(model.dtype).eps)
-        try:
-            with eval_mode(model), torch.autocast(model.device.type, enabled=False), without_cudnn_attention():
-                found = _probe_scores(fast, fast, direction)
-                try:
-                    expected = _probe_scores(stock, stock, direction)
-                except RuntimeError:  # as 5.17's beam search does with separate vocabularies
-                    expected = _probe_scores(stock, fast, direction)
-            torch.testing.assert_close(found, expected, rtol=tolerance, atol=1e-3, msg="its results differ")
-            passed[model.device] = True
-        except Exception as error:  # whatever went wrong, the stock backend may still work
-            logger.warning("The %s model takes the slower stock path, as the fast one fails: %s", direction.name, error)
-    return passed[model.device]
+    """Whether the fast backend scores and searches as the stock one does."""
+    return direction.fast_path and fast.supports(direction) and _passes(direction, _check_fast, "stock path")
+
+
+def has_approximate_search(direction: Direction) -> bool:
+    """Whether the fast backend has one on this device, and it stays near the model's own scores."""
+    is_offered = direction.model.device.type == "cpu" and has_fast_path(direction)
+    return is_offered and _passes(direction, _check_approximate, "exact search")
 
 
 @contextmanager

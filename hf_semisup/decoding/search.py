@@ -3,7 +3,7 @@
 import torch
 from transformers import GenerationConfig
 
-from hf_semisup.decoding.backends import backend_for, eval_mode
+from hf_semisup.decoding.backends import backend_for, eval_mode, has_approximate_search
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.models.tokens import Hypothesis
 
@@ -38,13 +38,23 @@ def search(
     limits: list[int],
     settings: GenerationConfig,
     max_sentences: int | None = None,
+    *,
+    approximate: bool = False,
 ) -> list[list[Hypothesis]]:
-    """Each source's hypotheses, best first, of at most its limit in tokens. No result depends on the other sources."""
+    """Each source's hypotheses, best first, of at most its limit in tokens. No result depends on the other sources.
+
+    `approximate` lets a CPU use int8 products and a shortlist of tokens. Hypotheses and scores then differ a little.
+    """
+    approximate = approximate and has_approximate_search(direction)
     results: list[list[Hypothesis]] = [[] for _ in sources]
     width = max(settings.num_beams, settings.num_return_sequences or 1)
     waiting = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
     most = max_sentences or len(sources)
-    with eval_mode(direction.model), backend_for(direction, settings) as backend, backend.searching(direction) as run:
+    with (
+        eval_mode(direction.model),
+        backend_for(direction, settings) as backend,
+        backend.searching(direction, approximate) as run,
+    ):
         spare_bytes = _spare_bytes(direction.model.device)
         while waiting:
             batch = waiting[: min(most, _batch_size(direction, sources[waiting[0]], width, spare_bytes))]

@@ -45,7 +45,8 @@ def log_probs(direction: Direction, rows: PaddedExamples, smoothing: float = 0.0
 
 
 @contextmanager
-def searching(direction: Direction) -> Iterator[Search]:
+def searching(direction: Direction, approximate: bool = False) -> Iterator[Search]:
+    """It is always exact."""
     yield partial(_search, direction)
 
 

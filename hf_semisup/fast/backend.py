@@ -73,11 +73,11 @@ def log_probs(direction: Direction, rows: PaddedExamples, smoothing: float = 0.0
 
 
 @contextmanager
-def searching(direction: Direction) -> Iterator[Search]:
+def searching(direction: Direction, approximate: bool = False) -> Iterator[Search]:
     model = direction.model
-    decoder = Decoder(model)
-    with prepacked_linears(model.get_encoder(), model.get_decoder()), fused_modules(model):
-        yield partial(_search, direction, decoder, OutputLayer.of(model))
+    decoder = Decoder(model, int8=approximate)
+    with prepacked_linears(model.get_encoder(), model.get_decoder(), int8=approximate), fused_modules(model):
+        yield partial(_search, direction, decoder, OutputLayer.of(model, approximate))
 
 
 def _search(
@@ -110,4 +110,4 @@ def _search(
     # `generate` completes the settings and makes the processors. It would copy real encoder outputs for each beam.
     placeholder = BaseModelOutput(last_hidden_state=output_layer.weight.new_empty((1, 1, 1)))
     with direction.override_generation_config(settings, max(limits)):
-        return direction.model.generate(encoder_outputs=placeholder, custom_generate=loop)
+        return direction.model.generate(encoder_outputs=placeholder, use_cache=False, custom_generate=loop)

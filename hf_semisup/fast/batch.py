@@ -47,11 +47,15 @@ class SearchBatch:
         settings: GenerationConfig,
         processors: LogitsProcessorList,
     ) -> None:
-        self._decoder, self._cache, self._output_layer = decoder, cache, output_layer
-        self.vocabulary = len(output_layer.weight)
+        self._decoder, self._cache = decoder, cache
         self.limits, self.max_steps, self.sentences = np.array(limits), max(limits), np.arange(len(limits))
         self._ends: list[int] = np.ravel(settings.eos_token_id).tolist()
         banned, self._processors = _split_bans(processors, settings, self._ends)
+        if output_layer.is_approximate and not self._processors:  # those need the whole vocabulary
+            output_layer = output_layer.shortlist
+        self._output_layer, self.columns = output_layer, len(output_layer.weight)
+        if output_layer.tokens is not None:
+            banned = np.flatnonzero(np.isin(output_layer.tokens, banned)).tolist()
         self._banned = upload(np.array(banned), start.device) if banned else None
         self.tokens = start  # [sentences, beams]
         self._prefixes = start[..., None]  # kept up only for the processors
@@ -61,7 +65,7 @@ class SearchBatch:
         self.tokens, self._prefixes = self.tokens.expand(-1, beams), self._prefixes.expand(-1, beams, -1)
 
     def next_scores(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Take a step. Gives blocks of sentences, each with two arrays of [sentences, beams, vocabulary].
+        """Take a step. Gives blocks of sentences, each with two arrays of [sentences, beams, columns].
 
         The first is the model's own log-probabilities, and the second what the settings make of them. Both last only
         until the next block.
@@ -79,7 +83,10 @@ class SearchBatch:
                 own.index_fill_(1, self._banned, -torch.inf)
             for processor in self._processors:
                 scores = processor(self._prefixes[block].flatten(0, 1), scores)
-            yield block, own.view(-1, beams, self.vocabulary), scores.unflatten(0, (-1, beams))
+            yield block, own.view(-1, beams, self.columns), scores.unflatten(0, (-1, beams))
+
+    def tokens_of(self, columns: Tensor) -> Tensor:
+        return columns if self._output_layer.tokens is None else self._output_layer.tokens[columns]
 
     def append(self, tokens: Tensor, parents: Tensor | None = None) -> None:
         """Both are [sentences, beams]. Without `parents`, each beam continues itself."""

@@ -100,7 +100,7 @@ class _History:
 def beam_search(batch: SearchBatch, settings: GenerationConfig) -> list[list[Hypothesis]]:
     width, history = settings.num_beams, _History(batch, settings)
     count = (1 + np.size(settings.eos_token_id)) * width
-    if batch.vocabulary < count:  # one beam will do for the first step, unless it has too few continuations
+    if batch.columns < count:  # one beam will do for the first step, unless it has too few continuations
         batch.widen(width)
     scores = torch.zeros(batch.tokens.shape, device=batch.tokens.device)
     scores[:, 1:].fill_(-torch.inf)
@@ -109,7 +109,8 @@ def beam_search(batch: SearchBatch, settings: GenerationConfig) -> list[list[Hyp
         indices: list[Tensor] = []
         for _ in steps:
             blocks = [_candidates(own, changed, scores[rows], count) for rows, own, changed in batch.next_scores()]
-            values, log_probs, parents, tokens = joined(blocks)
+            values, log_probs, parents, columns = joined(blocks)
+            tokens = batch.tokens_of(columns)
             ranked, order = values.masked_fill(batch.is_end(tokens), -torch.inf).topk(count)
             scores, running = ranked[:, :width], order[:, :width]
             batch.append(tokens.gather(1, running), parents.gather(1, running))

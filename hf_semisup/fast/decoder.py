@@ -3,6 +3,7 @@
 The modules' own `forward` spends longer in Python, and launches more kernels, than a small step needs for its sums.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,8 +12,9 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from hf_semisup.fast.attention import attention_dtype
 from hf_semisup.fast.decoder_cache import DecoderCache
-from hf_semisup.fast.kernels import Function, fused_forward, fused_linear
+from hf_semisup.fast.kernels import Function, fused_linear
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,6 @@ class _Sublayer:
     first: Function
     last: Function
 
-    @classmethod
-    def of(cls, norm: nn.Module, first: list[nn.Module], last: nn.Module) -> "_Sublayer":
-        return cls(fused_forward(norm) or norm.forward, fused_linear(*first), fused_linear(last))
-
 
 @dataclass(frozen=True)
 class _Layer:
@@ -36,46 +34,46 @@ class _Layer:
     scale: float
 
 
-def _bart_layer(layer: Any) -> _Layer:
+def _bart_layer(layer: Any, linear: Callable[..., Function]) -> _Layer:
     own, cross = layer.self_attn, layer.encoder_attn
     sublayers = (
-        _Sublayer.of(layer.self_attn_layer_norm, [own.q_proj, own.k_proj, own.v_proj], own.out_proj),
-        _Sublayer.of(layer.encoder_attn_layer_norm, [cross.q_proj], cross.out_proj),
-        _Sublayer.of(layer.final_layer_norm, [layer.fc1], layer.fc2),
+        _Sublayer(layer.self_attn_layer_norm, linear(own.q_proj, own.k_proj, own.v_proj), linear(own.out_proj)),
+        _Sublayer(layer.encoder_attn_layer_norm, linear(cross.q_proj), linear(cross.out_proj)),
+        _Sublayer(layer.final_layer_norm, linear(layer.fc1), linear(layer.fc2)),
     )
-    return _Layer(sublayers, fused_linear(cross.k_proj, cross.v_proj), layer.activation_fn, own.scaling)
+    return _Layer(sublayers, linear(cross.k_proj, cross.v_proj), layer.activation_fn, own.scaling)
 
 
-def _t5_layer(block: Any) -> _Layer:
+def _t5_layer(block: Any, linear: Callable[..., Function]) -> _Layer:
     first, second, third = block.layer
     own, cross, dense = first.SelfAttention, second.EncDecAttention, third.DenseReluDense
-    is_gated, activation = hasattr(dense, "wi_0"), fused_forward(dense.act) or dense.act
+    is_gated = hasattr(dense, "wi_0")
 
     def gated(both: Tensor) -> Tensor:
         gates, values = both.chunk(2, 1)
-        return activation(gates.contiguous() if both.is_cpu else gates) * values
+        return dense.act(gates.contiguous() if both.is_cpu else gates) * values
 
     sublayers = (
-        _Sublayer.of(first.layer_norm, [own.q, own.k, own.v], own.o),
-        _Sublayer.of(second.layer_norm, [cross.q], cross.o),
-        _Sublayer.of(third.layer_norm, [dense.wi_0, dense.wi_1] if is_gated else [dense.wi], dense.wo),
+        _Sublayer(first.layer_norm, linear(own.q, own.k, own.v), linear(own.o)),
+        _Sublayer(second.layer_norm, linear(cross.q), linear(cross.o)),
+        _Sublayer(third.layer_norm, linear(dense.wi_0, dense.wi_1) if is_gated else linear(dense.wi), linear(dense.wo)),
     )
-    return _Layer(sublayers, fused_linear(cross.k, cross.v), gated if is_gated else activation, 1.0)
+    return _Layer(sublayers, linear(cross.k, cross.v), gated if is_gated else dense.act, 1.0)
 
 
 class Decoder:
     """Make a new one when the weights or the precision change."""
 
-    def __init__(self, model: PreTrainedModel) -> None:
+    def __init__(self, model: PreTrainedModel, int8: bool) -> None:
         stack = self._stack = model.get_decoder()
-        self._family = model.config.model_type
+        self._family, linear = model.config.model_type, partial(fused_linear, int8=int8)
         if "t5" in self._family:
-            self._layers, self._heads = list(map(_t5_layer, stack.block)), model.config.num_heads
+            self._layers, self._heads = [_t5_layer(one, linear) for one in stack.block], model.config.num_heads
         else:
-            self._layers, self._heads = list(map(_bart_layer, stack.layers)), model.config.decoder_attention_heads
+            self._layers = [_bart_layer(one, linear) for one in stack.layers]
+            self._heads = model.config.decoder_attention_heads
         # The families that normalise before each sublayer also do so after the last.
-        final = getattr(stack, "final_layer_norm", getattr(stack, "layer_norm", None))
-        self._final_norm = final and (fused_forward(final) or final)
+        self._final_norm = getattr(stack, "final_layer_norm", getattr(stack, "layer_norm", None))
         self._embedding_norm = getattr(stack, "layernorm_embedding", None)
         self._embedding_scale = getattr(stack, "embed_scale", 1.0)
         self._positions: Tensor | None = None
@@ -89,9 +87,11 @@ class Decoder:
         else:
             words = places.new_full((1, max_steps), -1)  # anything but padding
             self._positions = stack.embed_positions(words.shape if self._family == "marian" else words).flatten(0, -2)
-        projected = (layer.source(encoded).index_select(0, places.flatten()) for layer in self._layers)
-        source = [one.view(*places.shape, 2, self._heads, -1).permute(2, 0, 3, 1, 4) for one in projected]
-        return DecoderCache(torch.stack(source).contiguous(), real, width, position_bias)
+        parts = torch.arange(2 * self._heads, device=places.device).view(2, 1, -1, 1)
+        order = parts.add(places[:, None], alpha=parts.numel())  # [keys and values, sentences, heads, tokens]
+        projected = (layer.source(encoded).view(len(encoded) * parts.numel(), -1) for layer in self._layers)
+        source = [nn.functional.embedding(order, one.to(attention_dtype(one))) for one in projected]
+        return DecoderCache(source, real, width, position_bias)
 
     def _embed(self, tokens: Tensor, step: int) -> Tensor:
         hidden = self._stack.embed_tokens(tokens)

@@ -5,9 +5,9 @@ values, in which a mask shows each beam its own ancestors. So nothing is copied 
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from hf_semisup.fast.attention import as_bias, attention_dtype, empty_bias, few_queries_attention
+from hf_semisup.fast.attention import as_bias, empty_bias, few_queries_attention
 
 _FIRST_STEPS = 16
 
@@ -15,17 +15,16 @@ _FIRST_STEPS = 16
 class DecoderCache:
     """For `width` beams a sentence, though the first step may have just one."""
 
-    def __init__(self, source: Tensor, real: Tensor, width: int, position_bias: Tensor | None) -> None:
-        """`source` is [layers, keys and values, sentences, heads, tokens, head width], and `real` [sentences, tokens].
+    def __init__(self, source: list[Tensor], real: Tensor, width: int, position_bias: Tensor | None) -> None:
+        """Each layer's `source` is [keys and values, sentences, heads, tokens, head width].
 
-        `position_bias` is T5's, [heads, distance from the farthest to 0].
+        `real` is [sentences, tokens]. `position_bias` is T5's: [heads, distances from the farthest to 0].
         """
-        self.steps, self._width = 0, width
-        self._source = source.to(attention_dtype(source))
-        dtype, device = self._source.dtype, source.device
+        self.steps, self._width, self._source = 0, width, source
+        dtype, device = source[0].dtype, real.device
         self._source_bias = as_bias(real[:, None, None], dtype)
-        self._past = self._source[..., :0, :]  # like the source, with a slot for each step and beam
-        self._ancestors = self._past.new_empty((len(real), 1, width, 0))  # 0 at a beam's own slots, -inf elsewhere
+        self._past = [one[..., :0, :] for one in source]  # with a slot for each step and beam in place of the tokens
+        self._ancestors = source[0].new_empty((len(real), 1, width, 0))  # 0 at a beam's own slots, -inf elsewhere
         self._new_slots = as_bias(torch.eye(width, dtype=torch.bool, device=device), dtype)
         self._position_bias = None if position_bias is None else position_bias.repeat_interleave(width, 1)[:, None]
         self._past_bias: Tensor | None = None
@@ -33,7 +32,7 @@ class DecoderCache:
     def begin_step(self, beams: int) -> None:
         start, end = self.steps * self._width, (self.steps + 1) * self._width
         self.steps += 1
-        if end > self._past.shape[4]:
+        if end > self._ancestors.shape[3]:
             self._grow(max(2 * start, _FIRST_STEPS * self._width))
         bias = None
         if self._width > 1:
@@ -42,20 +41,21 @@ class DecoderCache:
         if self._position_bias is not None:
             recent = self._position_bias[None, ..., -end:]
             if bias is None:
-                bias = empty_bias(recent.shape, self._past).copy_(recent)
+                bias = empty_bias(recent.shape, self._ancestors).copy_(recent)
             else:
-                bias = torch.add(bias, recent, out=empty_bias((len(bias), recent.shape[1], beams, end), self._past))
+                bias = torch.add(bias, recent, out=empty_bias((len(bias), recent.shape[1], beams, end), bias))
         self._past_bias = bias
 
     def _grow(self, slots: int) -> None:
-        past, ancestors, used = self._past, self._ancestors, self._past.shape[4]
-        self._past = past.new_empty((*past.shape[:4], slots, past.shape[5]))
-        self._ancestors = ancestors.new_zeros((*ancestors.shape[:3], slots))
-        self._past[..., :used, :], self._ancestors[..., :used] = past, ancestors
+        used = self._ancestors.shape[3]
+        self._ancestors = nn.functional.pad(self._ancestors, (0, slots - used))
+        for layer, past in enumerate(self._past):
+            self._past[layer] = past.new_empty((*past.shape[:3], slots, past.shape[4]))
+            self._past[layer][..., :used, :] = past
 
     def attend_to_past(self, layer: int, projected: Tensor, scale: float) -> Tensor:
         """The rows' queries, keys and values, [rows, 3 * heads * head width], to [rows, heads * head width]."""
-        past = self._past[layer, ..., : self.steps * self._width, :]
+        past = self._past[layer][..., : self.steps * self._width, :]
         parts = projected.view(past.shape[1], -1, 3, past.shape[2], past.shape[4]).permute(2, 0, 3, 1, 4)
         past[..., -self._width :, :] = parts[1:]
         return few_queries_attention(parts[0], past[0], past[1], self._past_bias, scale).reshape(len(projected), -1)
@@ -72,9 +72,9 @@ class DecoderCache:
     def shrink(self, count: int, holes: Tensor, moved: Tensor) -> None:
         """Keep the first `count` sentences, after putting those at `moved` in the place of those at `holes`."""
         if len(holes):
-            for states in (self._source, self._past[..., : self.steps * self._width, :]):
-                states[:, :, holes] = states[:, :, moved]
+            for states in (*self._source, *(one[..., : self.steps * self._width, :] for one in self._past)):
+                states[:, holes] = states[:, moved]
             for bias in (self._source_bias, self._ancestors):
                 bias[holes] = bias[moved]
-        self._source, self._past = self._source[:, :, :count], self._past[:, :, :count]
+        self._source, self._past = ([one[:, :count] for one in layers] for layers in (self._source, self._past))
         self._source_bias, self._ancestors = self._source_bias[:count], self._ancestors[:count]

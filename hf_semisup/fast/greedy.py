@@ -21,10 +21,10 @@ def greedy_search(batch: SearchBatch) -> list[list[Hypothesis]]:
     for steps in batch.rounds():
         log_probs, tokens = [], []
         for _ in steps:
-            log_prob, token = joined([_best(own, scores) for _, own, scores in batch.next_scores()])
-            batch.append(token)
+            log_prob, columns = joined([_best(own, scores) for _, own, scores in batch.next_scores()])
             log_probs.append(log_prob)
-            tokens.append(token)
+            tokens.append(batch.tokens_of(columns))
+            batch.append(tokens[-1])
         sentences = batch.sentences
         for step, values, chosen in zip(steps, *(one[..., 0] for one in download(log_probs, tokens)), strict=True):
             is_open = step < lengths[sentences]

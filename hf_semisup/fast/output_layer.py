@@ -1,6 +1,6 @@
 """The output layer, in blocks small enough for the processor's cache."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +9,14 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from hf_semisup.fast.kernels import Linear, compute_dtype, prepacked_linear
+from hf_semisup.fast.kernels import Linear, compute_dtype, gains_from_int8, prepacked_linear
 
 # Logits made at once, and kept for the backward pass. Past the second figure they are made again instead.
 _CPU_LOGITS = (1 << 21, 1 << 24)
 _GPU_LOGITS = (1 << 27, 1 << 28)
 _MIN_ROWS = 128
 _FLATTENING = 0.75
+_NEGLIGIBLE_PRIOR = 1e-6  # of all the tokens that a shortlist leaves out, together
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,25 @@ class OutputLayer:
     weight: Tensor
     bias: Tensor | None
     scale: float
+    is_approximate: bool = False  # allows a search int8 products and a shortlist
+    tokens: Tensor | None = None  # which token each row of the weight stands for, if it is a shortlist
 
     @classmethod
-    def of(cls, model: PreTrainedModel) -> "OutputLayer":
+    def of(cls, model: PreTrainedModel, is_approximate: bool = False) -> "OutputLayer":
         bias = getattr(model, "final_logits_bias", None)
         scaled = getattr(model.config, "scale_decoder_outputs", False)
         return cls(
             model.get_output_embeddings().weight,
             bias[0] if bias is not None and (not bias.is_cpu or bias.any()) else None,
             model.config.d_model**-0.5 if scaled else 1.0,
+            is_approximate,
         )
 
     @cached_property
     def _project(self) -> Linear:
+        if self.is_approximate and gains_from_int8(self.weight):
+            # A softmax ignores what all rows have in common, and in T5 that would take up most of the bits.
+            return prepacked_linear(self.weight - self.weight.mean(0), self.bias, int8=True)
         return prepacked_linear(self.weight, self.bias)
 
     @cached_property
@@ -65,6 +72,15 @@ class OutputLayer:
         for block, into in zip(hidden.split(self._rows[0]), out.split(self._rows[0]), strict=True):
             torch.log_softmax(self._project(block, into).to(self.dtype), -1, out=into)
         return out
+
+    @cached_property
+    def shortlist(self) -> "OutputLayer":
+        """Without the tokens that the bias all but rules out: in a new model, those of the other language."""
+        if self.bias is None or not self.bias.is_cpu:
+            return self
+        priors, order = self.bias.double().softmax(0).sort(stable=True)
+        kept = order[priors.cumsum(0) > _NEGLIGIBLE_PRIOR].sort().values
+        return replace(self, weight=self.weight[kept], bias=self.bias[kept], tokens=kept)
 
     def sampled(self, labels: Tensor, size: int) -> tuple["OutputLayer", Tensor]:
         """An output layer of at least `size` tokens, the labels among them, and the labels' places in it.
