@@ -10,6 +10,7 @@ from torch import Tensor
 from hf_semisup.decoding.latents import LatentSource
 from hf_semisup.decoding.round_trip import SHARPNESS, RoundTripWeights
 from hf_semisup.decoding.scoring import completed_log_probs, eval_log_probs
+from hf_semisup.fast.transfer import upload
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.models.tokens import Example, token_count
 from hf_semisup.objective.corpora import sentence_lengths
@@ -47,8 +48,9 @@ def tagged(tag: str, text: str) -> str:
 def as_grid(trips: list[RoundTrip], values: Tensor) -> Tensor:
     """A value for each latent to [sentences, most latents], with -inf where a sentence has fewer."""
     counts = torch.tensor([len(trip.latents) for trip in trips])
-    real = (torch.arange(int(counts.max())) < counts[:, None]).to(values.device)
-    return values.new_full(real.shape, -torch.inf).masked_scatter(real, values)
+    real = torch.arange(int(counts.max())) < counts[:, None]
+    places = upload(real.flatten().nonzero()[:, 0], values.device)  # a mask's backward pass would wait for the device
+    return values.new_full((real.numel(),), -torch.inf).index_copy(0, places, values).view(real.shape)
 
 
 @dataclass(frozen=True)
@@ -115,5 +117,6 @@ class Route:
         """The grid whose softmax is the posterior."""
         if self.weights is None:
             return as_grid(trips, translation + reconstruction)
-        tokens = translation.new_tensor([len(latent.translation[1]) for trip in trips for latent in trip.latents])
+        lengths = torch.tensor([len(latent.translation[1]) for trip in trips for latent in trip.latents])
+        tokens = upload(lengths.to(translation.dtype), translation.device)
         return as_grid(trips, SHARPNESS * self.weights.score(translation, reconstruction, tokens))

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from hf_semisup.corpus.batching import chunks_within
 from hf_semisup.decoding.scoring import log_probs
+from hf_semisup.fast.transfer import upload
 from hf_semisup.methods import Method
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.models.subword_dropout import with_merges_undone
@@ -206,7 +207,8 @@ class StepLoss:
                 sampled=self.settings.sampled_softmax,
                 word_dropout=word_dropout,
             )
-            total = weighted_loss(scores.new_tensor([weight for _, weight in part]), scores)
+            weights = torch.tensor([weight for _, weight in part], dtype=scores.dtype)
+            total = weighted_loss(weights[0] if weights.eq(1).all() else upload(weights, scores.device), scores)
             if counted:
                 self._count(term, total)
             return total * (factor * self._scale(term))
