@@ -91,7 +91,7 @@ def random_direction(family, seed=0, languages=("xx", "yy"), **overrides):
 
 
 def weights(pair):
-    return {name: value.detach().clone() for name, value in pair.named_parameters() if value.requires_grad}
+    return {name: value.detach().to("cpu", copy=True) for name, value in pair.named_parameters() if value.requires_grad}
 
 
 def step_gradient(pair, folder, data, **options):

@@ -21,6 +21,7 @@ def trainer(trained, rows, corpus):
             if isinstance(getattr(module, "dropout", None), float):
                 module.dropout = 0.1
         usual = {"max_steps": 12, "save_strategy": "steps", "save_steps": 1, "per_device_train_batch_size": 4}
+        usual["full_determinism"] = torch.cuda.is_available()  # a GPU otherwise adds in no fixed order
         return SemiSupervisedTrainer(
             pair,
             config(folder, **usual | {"optim": "muon", "learning_rate": 1e-3, "supervised_steps": 2, "k": 2} | options),
