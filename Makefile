@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test gpu-check
 
 demo: .venv/installed
 	$(BIN)/accelerate launch recipes/train_zh_en.py
@@ -11,6 +11,10 @@ test: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# It takes the Python that is there, whose torch is built for the GPU.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check
 
 # torch goes first and alone, so that an index with a smaller CPU build can serve that.
 .venv/installed: setup.cfg constraints.txt

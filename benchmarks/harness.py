@@ -8,11 +8,15 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from hf_semisup.corpus.lines import read_lines
+from hf_semisup.hardware import has_native_bf16
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -39,9 +43,30 @@ def memory_mib(kind: str = "VmHWM") -> float:
     return int(re.findall(rf"{kind}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def restart_peak_memory() -> float:
-    Path("/proc/self/clear_refs").write_text("5")
-    return memory_mib("VmRSS")
+def restart_peak_memory(device: torch.device) -> float:
+    if device.type == "cpu":
+        Path("/proc/self/clear_refs").write_text("5")
+        return memory_mib("VmRSS")
+    torch.accelerator.reset_peak_memory_stats()
+    return torch.accelerator.memory_allocated() / 2**20
+
+
+def peak_mib(device: torch.device) -> float:
+    return memory_mib() if device.type == "cpu" else torch.accelerator.max_memory_allocated() / 2**20
+
+
+def clock() -> float:
+    """Seconds, once an accelerator has done all that it was asked to."""
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
+    return time.perf_counter()
+
+
+def hardware() -> str:
+    name = torch.cuda.get_device_name() if torch.cuda.is_available() else f"CPU, {torch.get_num_threads()} threads"
+    has_bf16 = has_native_bf16(use_cpu=not torch.cuda.is_available())
+    versions = ", ".join(f"{package} {version(package)}" for package in ("torch", "transformers"))
+    return f"{name}, {'with' if has_bf16 else 'no'} bf16, {versions}"
 
 
 def first_lines(path: str | Path, count: int, skip: int = 0) -> list[str]:

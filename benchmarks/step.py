@@ -3,12 +3,12 @@
 import argparse
 import io
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field, replace
 from itertools import product
+from statistics import median
 from typing import Any
 from unittest.mock import patch
 
@@ -17,15 +17,17 @@ from accelerate import Accelerator
 from accelerate.optimizer import AcceleratedOptimizer
 from transformers import TrainerCallback
 
-from benchmarks.harness import first_lines, in_fresh_process, memory_mib, print_row, restart_peak_memory
+from benchmarks.harness import clock, first_lines, hardware, in_fresh_process, peak_mib, print_row, restart_peak_memory
 from benchmarks.textbook import Plain, step_loss
 from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer, TrainingText, TranslationPair
 from hf_semisup.decoding import latents
+from hf_semisup.fast.attention import without_cudnn_attention
+from hf_semisup.hardware import best_device
 from hf_semisup.objective.round_trips import Route
 
 PHASES = {
     "search": [(latents, "search")],
-    "scoring": [(Route, "eval_joint")],
+    "scoring": [(Route, "eval_log_probs")],
     "forward": [(SemiSupervisedTrainer, "compute_loss")],
     "backward": [(Accelerator, "backward")],
     "optimiser": [(AcceleratedOptimizer, "step"), (Accelerator, "clip_grad_norm_")],
@@ -37,37 +39,47 @@ class Case:
     run: str
     parallel: str
     monolingual: str
-    k: int
-    batch: int
-    steps: int
-    bf16: bool
+    k: int = 10
+    batch: int = 32
+    steps: int = 4
+    bf16: bool = False
+    repeats: int = 3
 
-    def text(self, languages: tuple[str, str], warm_up: bool) -> list[list[str]]:
-        """Sources, targets and monolingual sentences. The warm-up takes one batch, and the timed steps the next."""
-        span = (self.batch, 0) if warm_up else (self.batch * self.steps, self.batch)
+    def texts(self, languages: tuple[str, str]) -> Iterator[list[list[str]]]:
+        """Sources, targets and monolingual sentences: one batch to warm up, and then new text for each repeat."""
         paths = [*(f"{self.parallel}.{language}" for language in languages), self.monolingual]
-        return [first_lines(path, *span) for path in paths]
+        size = self.batch * self.steps
+        for span in [(self.batch, 0), *((size, self.batch + size * repeat) for repeat in range(self.repeats))]:
+            yield [first_lines(path, *span) for path in paths]
 
 
 @dataclass(frozen=True)
 class Timing:
-    seconds: float
+    seconds: list[float]  # of each repeat
     memory: float
-    phases: dict[str, float] = field(default_factory=dict)
+    phases: dict[str, float] = field(default_factory=dict)  # seconds in all the repeats
+
+    def ratio_to(self, other: "Timing") -> float:
+        return median(theirs / own for own, theirs in zip(self.seconds, other.seconds, strict=True))
+
+    def shares(self) -> dict[str, str]:
+        shares = {phase: self.phases.get(phase, 0) / sum(self.seconds) for phase in PHASES}
+        shares["text and the rest"] = 1 - sum(shares.values())
+        return {phase: f"{share:.0%}" for phase, share in shares.items()} if self.phases else {}
 
 
+@without_cudnn_attention()  # or the textbook would spend its time on cuDNN's plans
 def textbook(case: Case, length_sorted: bool) -> Timing:
-    pair = TranslationPair.from_pretrained(case.run).train().to("cuda" if torch.cuda.is_available() else "cpu")
-    forward, reverse = (Plain(one.model, one.tokenizer) for one in pair.directions.values())
+    pair = TranslationPair.from_pretrained(case.run).train().to(best_device())
+    forward, reverse = (Plain(one.model, one.tokenizer, one.prefix) for one in pair.directions.values())
     optimiser = torch.optim.AdamW(pair.parameters(), lr=1e-5, fused=True)
-    bare = restart_peak_memory()
-    for warm_up in (True, False):
-        sources, targets, sentences = case.text(pair.languages, warm_up)
+    bare, seconds = restart_peak_memory(pair.device), []
+    for sources, targets, sentences in case.texts(pair.languages):
         if length_sorted:
             pairs = sorted(zip(sources, targets, strict=True), key=lambda one: len(reverse.tokenizer.encode(one[1])))
             sources, targets = map(list, zip(*pairs, strict=True))
             sentences.sort(key=lambda text: len(reverse.tokenizer.encode(text)))
-        started = time.perf_counter()
+        started = clock()
         for start in range(0, len(sentences), case.batch):
             rows = slice(start, start + case.batch)
             with torch.autocast(pair.device.type, torch.bfloat16, enabled=case.bf16):
@@ -76,29 +88,25 @@ def textbook(case: Case, length_sorted: bool) -> Timing:
             torch.nn.utils.clip_grad_norm_(pair.parameters(), 1.0)
             optimiser.step()
             optimiser.zero_grad()
-            loss.item()
-    return Timing(time.perf_counter() - started, memory_mib() - bare)
+        seconds.append(clock() - started)
+    return Timing(seconds[1:], peak_mib(pair.device) - bare)
 
 
 class PhaseClock(TrainerCallback):
-    """Seconds in each phase, and peak memory, within the steps."""
+    """Seconds in each phase, and peak memory, within the steps. It waits for an accelerator around each phase."""
 
     def __init__(self) -> None:
         self.seconds, self.memory = Counter[str](), 0.0
         self._running = Counter[str]()
 
-    def on_step_begin(self, *_: Any, **__: Any) -> None:
-        self._running.clear()
-
-    def on_step_end(self, *_: Any, **__: Any) -> None:
-        self.seconds += self._running
-        self.memory = memory_mib()
+    def on_step_end(self, args: SemiSupervisedConfig, *_: Any, **__: Any) -> None:
+        self.seconds, self.memory = self._running.copy(), peak_mib(args.device)
 
     def _timed(self, phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def timed(*args: Any, **kwargs: Any) -> Any:
-            started = time.perf_counter()
+            started = clock()
             result = function(*args, **kwargs)
-            self._running[phase] += time.perf_counter() - started  # type: ignore[assignment]
+            self._running[phase] += clock() - started  # type: ignore[assignment]
             return result
 
         return timed
@@ -112,36 +120,40 @@ class PhaseClock(TrainerCallback):
             yield
 
 
+def _train(case: Case, pair: TranslationPair, texts: list[list[str]], samples: int) -> tuple[float, PhaseClock]:
+    (sources, targets, sentences), phases = texts, PhaseClock()
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        args = SemiSupervisedConfig(
+            output_dir=folder,
+            method="autoencoder",
+            k=case.k,
+            posterior_samples=samples,
+            per_device_train_batch_size=case.batch,
+            monolingual_batch_size=case.batch,
+            max_steps=len(sentences) // case.batch,
+            supervised_steps=0,
+            optim="adamw_torch_fused",
+            learning_rate=1e-5,
+            bf16=case.bf16,
+            save_strategy="no",
+            max_sentence_tokens=512,
+            extend_vocabulary="none",
+        )
+        rows = [dict(zip(pair.languages, one, strict=True)) for one in zip(sources, targets, strict=True)]
+        text = TrainingText(*pair.languages, rows, target_monolingual=sentences, filter_text=False)  # as the textbook's
+        trainer = SemiSupervisedTrainer(pair, args, train_dataset=text, callbacks=[phases])
+        with phases.attached(), patch("hf_semisup.training_run.write_results"), patch.object(pair, "save_pretrained"):
+            trainer.train()
+    assert trainer.results["train"]["monolingual_sentences"] == len(sentences)
+    return trainer.results["train"]["seconds"], phases
+
+
 def ours(case: Case, posterior_samples: int) -> Timing:
-    pair = TranslationPair.from_pretrained(case.run)
-    bare = restart_peak_memory()
-    for warm_up in (True, False):
-        sources, targets, sentences = case.text(pair.languages, warm_up)
-        clock = PhaseClock()
-        with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            args = SemiSupervisedConfig(
-                output_dir=folder,
-                method="autoencoder",
-                k=case.k,
-                posterior_samples=posterior_samples,
-                per_device_train_batch_size=case.batch,
-                max_steps=len(sentences) // case.batch,
-                learning_rate=1e-5,
-                bf16=case.bf16,
-                save_strategy="no",
-                max_sentence_tokens=512,
-            )
-            rows = [dict(zip(pair.languages, one, strict=True)) for one in zip(sources, targets, strict=True)]
-            text = TrainingText(
-                *pair.languages, rows, target_monolingual=sentences, filter_text=False
-            )  # as the textbook's
-            trainer = SemiSupervisedTrainer(pair, args, train_dataset=text, callbacks=[clock])
-            with clock.attached(), patch("hf_semisup.training_run.write_results"):
-                trainer.train()
-        assert trainer.results["train"]["monolingual_sentences"] == len(sentences)
-        seconds = trainer.results["train"]["seconds"]
-        del trainer
-    return Timing(seconds, clock.memory - bare, dict(clock.seconds))
+    pair = TranslationPair.from_pretrained(case.run).to(best_device())
+    bare = restart_peak_memory(pair.device)
+    _, *runs = (_train(case, pair, texts, posterior_samples) for texts in case.texts(pair.languages))
+    phases = sum((one.seconds for _, one in runs), Counter[str]())
+    return Timing([seconds for seconds, _ in runs], runs[-1][1].memory - bare, dict(phases))
 
 
 CONTENDERS = {
@@ -157,23 +169,23 @@ def main() -> None:
     parser.add_argument("run", help="a folder with trained forward and reverse models")
     parser.add_argument("parallel", help="prefix of two aligned files")
     parser.add_argument("monolingual", help="target-language text")
-    parser.add_argument("--k", type=int, nargs="+", default=[10])
-    parser.add_argument("--batch", type=int, nargs="+", default=[32])
-    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--k", type=int, nargs="+", default=[Case.k])
+    parser.add_argument("--batch", type=int, nargs="+", default=[Case.batch])
+    parser.add_argument("--steps", type=int, default=Case.steps)
+    parser.add_argument("--repeats", type=int, default=Case.repeats, help="the median is given")
     parser.add_argument("--bf16", action="store_true")
     parser.add_argument("--only", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS))
     args = parser.parse_args()
-    print(f"{torch.get_num_threads()} threads, {'bf16' if args.bf16 else 'fp32'}")
+    print(f"{hardware()}. Steps in {'bf16' if args.bf16 else 'float32'}.")
     print_row("k", "batch", "step", "sentences/s", "ratio", "MiB", *PHASES, "text and the rest")
-    usual = Case(args.run, args.parallel, args.monolingual, 10, 32, args.steps, args.bf16)
+    usual = Case(args.run, args.parallel, args.monolingual, steps=args.steps, bf16=args.bf16, repeats=args.repeats)
     for k, batch in product(args.k, args.batch):
         case, timings = replace(usual, k=k, batch=batch), {}
         for name in args.only:
             timing = timings[name] = in_fresh_process(CONTENDERS[name][0], case, CONTENDERS[name][1])
-            ratio = timings["textbook"].seconds / timing.seconds if "textbook" in timings else ""
-            shares = [timing.phases.get(phase, 0) / timing.seconds for phase in PHASES]
-            cells = [f"{share:.0%}" for share in (*shares, 1 - sum(shares))] if timing.phases else []
-            print_row(k, batch, name, batch * case.steps / timing.seconds, ratio, round(timing.memory), *cells)
+            ratio = timing.ratio_to(timings["textbook"]) if "textbook" in timings else ""
+            speed = batch * case.steps / median(timing.seconds)
+            print_row(k, batch, name, speed, ratio, round(timing.memory), *timing.shares().values())
 
 
 if __name__ == "__main__":

@@ -12,16 +12,20 @@ from torch import Tensor
 
 @dataclass
 class Plain:
-    """A model and its tokenizer."""
+    """A model, its tokenizer, and the text that goes before every input."""
 
     model: Any
     tokenizer: Any
+    prefix: str = ""
+
+    def encoded(self, inputs: list[str]) -> Any:
+        texts = [self.prefix + text for text in inputs]
+        return self.tokenizer(texts, padding=True, return_tensors="pt").to(self.model.device)
 
     def score(self, inputs: list[str], outputs: list[str]) -> tuple[Tensor, Tensor]:
         """Each row's log P(output | input), and its number of output tokens."""
-        device = self.model.device
-        given = self.tokenizer(inputs, padding=True, return_tensors="pt").to(device)
-        wanted = self.tokenizer(text_target=outputs, padding=True, return_tensors="pt").to(device)
+        given = self.encoded(inputs)
+        wanted = self.tokenizer(text_target=outputs, padding=True, return_tensors="pt").to(self.model.device)
         shifted = wanted.input_ids.roll(1, 1)
         shifted[:, 0] = self.model.config.decoder_start_token_id
         logits = self.model(given.input_ids, given.attention_mask, decoder_input_ids=shifted, use_cache=False).logits
@@ -36,7 +40,7 @@ class Plain:
 
     def latents(self, sentences: list[str], k: int) -> list[list[str | None]]:
         """The k beams of each sentence as text, with None for one that is cut off, empty or repeated."""
-        given = self.tokenizer(sentences, padding=True, return_tensors="pt").to(self.model.device)
+        given = self.encoded(sentences)
         limits = (2 * given.attention_mask.sum(1) + 6).tolist()
         settings = {
             "num_beams": k,

@@ -41,6 +41,7 @@ class LiveSearch:
     translator: Direction
     k: int
     sampled: bool = False
+    approximate: bool = False  # see `search`
 
     def candidates(self, sentences: list[str], sources: list[Tokens]) -> list[list[Candidate]]:
         translator = self.translator
@@ -49,7 +50,7 @@ class LiveSearch:
             kind = {"num_beams": 1, "do_sample": True, "top_k": _SAMPLED_FROM_TOP}
         settings = translator.generation_settings(num_return_sequences=self.k, forced_eos_token_id=None, **kind)
         limits = [min(2 * len(source) + 6, translator.max_tokens) for source in sources]
-        found = search(translator, sources, limits, settings)
+        found = search(translator, sources, limits, settings, approximate=self.approximate)
         texts = iter(translator.decode([hypothesis.tokens for hypotheses in found for hypothesis in hypotheses]))
         return [
             [Candidate(next(texts), one.tokens[-1] in translator.end_tokens, one.tokens, one.log_prob) for one in row]

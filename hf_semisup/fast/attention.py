@@ -53,8 +53,10 @@ def few_queries_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tenso
 
 def empty_bias(shape: Sequence[int], like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """Its rows are aligned, or CUDA's attention would pad a copy at every call."""
-    columns = shape[-1] if like.is_cpu else -(-shape[-1] // _ALIGNMENT) * _ALIGNMENT
-    return like.new_empty((*shape[:-1], columns), dtype=dtype)[..., : shape[-1]]
+    if like.is_cpu:
+        return like.new_empty(shape, dtype=dtype)
+    columns = -(-shape[-1] // _ALIGNMENT) * _ALIGNMENT
+    return like.new_zeros((*shape[:-1], columns), dtype=dtype)[..., : shape[-1]]  # a kernel may load the padding too
 
 
 def as_bias(visible: Tensor, dtype: torch.dtype) -> Tensor:

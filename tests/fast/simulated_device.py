@@ -17,7 +17,8 @@ aten = torch.ops.aten
 WAITING = {aten._local_scalar_dense, aten.nonzero, aten.equal, aten.masked_select, aten._unique2, aten.bincount}
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 
-events = Counter()  # by kind (mixed, wait, upload or kernel) and the place in the package that caused it
+# By kind and by the place in the package that caused it. Only `transfer.upload` copies to a device without a wait.
+events = Counter()
 
 
 class Module(_DummyBackendModule):
@@ -35,9 +36,12 @@ DEVICE = torch.device("simulated:0")
 
 
 def note(kind):
-    frames = () if kind == "kernel" else traceback.walk_stack(None)
+    frames = traceback.walk_stack(None)
     names = (f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}" for frame, _ in frames)
-    events[kind, next((name for name in names if name.startswith("hf_semisup")), "")] += 1
+    ours = (name.removeprefix("hf_semisup.") for name in names if name.startswith("hf_semisup"))
+    if (place := next(ours, "")) == "fast.transfer.upload":
+        kind, place = "upload", next(ours)
+    events[kind, place] += 1
 
 
 class DeviceTensor(torch.Tensor):
@@ -72,11 +76,9 @@ def execute(operation, args, kwargs):
         note("wait")
     elif reads_host:
         is_copy = kind in (aten._to_copy, aten.copy_) or (kind in INDEXING and isinstance(args[0], DeviceTensor))
-        note("upload" if is_copy else "mixed")
+        note("wait" if is_copy else "mixed")
     elif kind in WAITING or (kind in INDEXING and any(one.dtype == torch.bool for one in tensors[1:])):
         note("wait")
-    elif not (operation.is_view or "empty" in kind.__name__ or kind is aten._unsafe_view):
-        note("kernel")
     args, kwargs = tree_map_only(DeviceTensor, lambda one: one.held, (args, kwargs))
     result = operation(*args, **kwargs | ({} if wanted is None else {"device": torch.device("cpu")}))
     if operation._schema.is_mutable:
@@ -93,7 +95,7 @@ class Simulation(TorchDispatchMode):
 
 
 def copy_from_host(source, target, non_blocking=False):
-    note("upload")
+    note("wait")
     target.held.copy_(source)
     return target
 

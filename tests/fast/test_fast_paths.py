@@ -14,6 +14,7 @@ from hf_semisup.fast import backend, output_layer
 from hf_semisup.fast.beam import best_continuations
 from hf_semisup.fast.kernels import dropout
 from hf_semisup.fast.packing import Packing
+from hf_semisup.hardware import best_device
 from hf_semisup.models.tokens import padded
 from tests.tiny import (
     FAMILIES,
@@ -34,12 +35,14 @@ INPUTS = {"padded": SENTENCES, "unpadded": ["the cat sat", "the dog sat", "the c
 @pytest.fixture(params=FAMILIES)
 def direction(request):
     found = random_direction(request.param)
+    found.model.to(best_device())
     assert has_fast_path(found)
     return found
 
 
 def stock_beams(direction, source, limit, **settings):
-    rows = direction.model.generate(torch.tensor([source]), max_length=limit + 1, **settings)[:, 1:].tolist()
+    tokens = torch.tensor([source], device=direction.model.device)
+    rows = direction.model.generate(tokens, max_length=limit + 1, **settings)[:, 1:].tolist()
     end = direction.tokenizer.eos_token_id
     return [row[: row.index(end) + 1] if end in row else row for row in rows]
 
@@ -52,7 +55,7 @@ def test_scores_and_gradients_equal_the_models_forward(direction, inputs, score)
     examples = list(zip(direction.encode_sources(sources), direction.encode_targets(targets), strict=True))
     found, expected = score(direction, examples), Stock(direction.model, direction.tokenizer).score(sources, targets)[0]
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4)
-    incoming = torch.linspace(-1, 2, len(examples))
+    incoming = torch.linspace(-1, 2, len(examples), device=found.device)
     assert_close(*(autograd_gradient(direction.model, scores @ incoming) for scores in (found, expected)))
 
 
@@ -85,6 +88,7 @@ def test_a_sampled_softmax_has_the_whole_sum_and_nearly_its_gradient_on_average(
 
 def test_output_layer_in_blocks_equals_the_whole(direction, monkeypatch):
     monkeypatch.setattr(output_layer, "_CPU_LOGITS", (1, 1))
+    monkeypatch.setattr(output_layer, "_GPU_LOGITS", (1, 1))
     monkeypatch.setattr(output_layer, "_MIN_ROWS", 16)
     examples = [(s, t) for s in direction.encode_sources(SENTENCES) for t in direction.encode_targets(SENTENCES)]
     found, expected = (score(direction, examples, 0.1).sum() for score in (packed_log_probs, stock_log_probs))
@@ -132,6 +136,26 @@ def test_searched_log_probs_are_the_models_own(direction):
     assert [one.log_prob for row in found for one in row] == pytest.approx(expected, abs=1e-3)
 
 
+def test_a_batch_that_runs_out_of_memory_is_halved(monkeypatch):
+    direction, sizes, whole = random_direction("marian"), [], backend._search
+    sources, settings = direction.encode_sources(SENTENCES), direction.generation_settings(num_beams=2)
+    expected = [row[0].tokens for row in search(direction, sources, [6] * len(sources), settings)]
+
+    def limited(*given):
+        sizes.append(len(given[-3]))
+        if sizes[-1] > most:
+            raise torch.OutOfMemoryError
+        return whole(*given)
+
+    monkeypatch.setattr(backend, "_search", limited)
+    most = 2
+    assert [row[0].tokens for row in search(direction, sources, [6] * len(sources), settings)] == expected
+    assert sizes == [5, 2, 2, 1]
+    most = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        search(direction, sources, [6] * len(sources), settings)
+
+
 def test_banned_tokens_never_appear(direction):
     sources = direction.encode_sources(SENTENCES)
     limits = [6] * len(sources)
@@ -146,21 +170,25 @@ def test_banned_tokens_never_appear(direction):
 
 
 def test_trained_latents_and_translations_equal_stock(pair, corpus):
-    direction, sentences = pair.directions["reverse"], lines(corpus / "mono.en")[:24]
+    direction, sentences = pair.to(best_device()).directions["reverse"], lines(corpus / "mono.en")[:24]
     found = LiveSearch(direction, 10).candidates(sentences, direction.encode_sources(sentences))
     expected = Stock(direction.model, direction.tokenizer).latents(sentences, 10)
     assert [list(dict.fromkeys(one.text for one in row if one.ended and one.text)) for row in found] == [
         list(filter(None, row)) for row in expected
     ]
-    stock = direction.model.generate(**direction.tokenizer(sentences, padding=True, return_tensors="pt"))
+    stock = direction.model.generate(
+        **direction.tokenizer(sentences, padding=True, return_tensors="pt").to(pair.device)
+    )
     assert translate(direction, sentences) == direction.tokenizer.batch_decode(stock, skip_special_tokens=True)
 
 
 @pytest.mark.parametrize("vocabulary", [7, 600, 6_000, 32_128])
-def test_two_level_top_k_is_top_k(vocabulary):
+def test_two_level_top_k_is_top_k(vocabulary, monkeypatch):
+    monkeypatch.setattr("hf_semisup.fast.beam._WORTH_MORE_KERNELS", 0)
     generator = torch.Generator().manual_seed(vocabulary)
     scores, beams = torch.randn(5, 4, vocabulary, generator=generator), torch.randn(5, 4, generator=generator)
     scores[0, 0, -1] = 9
+    scores, beams = scores.to(best_device()), beams.to(best_device())
     values, parents, tokens = best_continuations(scores, beams, 8)
     expected = (scores + beams[..., None]).flatten(1).topk(8)
     assert torch.equal(values, expected.values)

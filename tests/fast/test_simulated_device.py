@@ -9,9 +9,6 @@ import pytest
 
 from tests.tiny import ROOT, run
 
-GENERATE = "hf_semisup.fast.backend._search"  # stock `generate` uploads and checks the special tokens
-DOWNLOAD = "hf_semisup.fast.transfer.download"
-
 
 def test_steps_mix_no_devices_and_seldom_wait_or_upload(trained, corpus):
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "USE_HUB_KERNELS": "0"}
@@ -28,9 +25,11 @@ def test_steps_mix_no_devices_and_seldom_wait_or_upload(trained, corpus):
             Counter({place: count for kind, place, count in step["events"] if kind == wanted})
             for wanted in ("wait", "upload")
         )
-        assert waits.pop(GENERATE, 0) <= 3 * batches and uploads.pop(GENERATE, 0) <= 4 * batches
-        rounds = waits.pop(DOWNLOAD)
+        assert waits.pop("fast.backend._search") <= 7 * batches  # stock `generate` uploads and checks special tokens
+        rounds = waits.pop("fast.transfer.download")
         assert rounds <= steps // 8 + batches
-        assert waits.total() <= 2, waits  # for the posterior's draws, and for the check that the gradient is finite
-        # A pass uploads its tokens and the weights of its examples. A search also uploads which sentences it keeps.
-        assert uploads.total() <= 2 * passes + 1 + rounds, uploads
+        assert waits.pop("objective.step_loss._drawn_weights", 0) <= 1
+        assert waits == {"callbacks.guards.on_pre_optimizer_step": 1}  # none after the optimiser's kernels
+        assert uploads.pop("fast.backend.log_probs") == passes and uploads.pop("fast.backend.loop") == batches
+        assert uploads.pop("fast.batch.keep", 0) < rounds
+        assert uploads.total() <= 6, uploads  # banned tokens, and the posterior's few numbers
