@@ -99,8 +99,12 @@ class PhaseClock(TrainerCallback):
         self.seconds, self.memory = Counter[str](), 0.0
         self._running = Counter[str]()
 
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self._running.clear()
+
     def on_step_end(self, args: SemiSupervisedConfig, *_: Any, **__: Any) -> None:
-        self.seconds, self.memory = self._running.copy(), peak_mib(args.device)
+        self.seconds += self._running
+        self.memory = peak_mib(args.device)
 
     def _timed(self, phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def timed(*args: Any, **kwargs: Any) -> Any:

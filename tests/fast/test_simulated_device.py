@@ -32,4 +32,5 @@ def test_steps_mix_no_devices_and_seldom_wait_or_upload(trained, corpus):
         assert waits == {"callbacks.guards.on_pre_optimizer_step": 1}  # none after the optimiser's kernels
         assert uploads.pop("fast.backend.log_probs") == passes and uploads.pop("fast.backend.loop") == batches
         assert uploads.pop("fast.batch.keep", 0) < rounds
-        assert uploads.total() <= 6, uploads  # banned tokens, and the posterior's few numbers
+        assert uploads.pop("objective.round_trips.as_grid") <= passes
+        assert uploads.total() <= batches + 2, uploads  # banned tokens, and the posterior's scores and lengths
