@@ -1,7 +1,10 @@
 """The arguments of a run."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
+from enum import Enum
+from typing import Any
 
 from transformers import Seq2SeqTrainingArguments
 
@@ -121,3 +124,9 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
         """Which of the target, source and synthetic text have a weight above 0."""
         weights = asdict(METHODS[self.method]) | {name: one for name, one in vars(self).items() if one is not None}
         return [term for term in ("target", "source", "synthetic") if weights[f"{term}_weight"]]
+
+
+def plain_values(config: SemiSupervisedConfig, names: Iterable[str]) -> dict[str, Any]:
+    """As they were typed: the Trainer's arguments turn some strings into enums."""
+    values = {name: getattr(config, name) for name in names}
+    return {name: one.value if isinstance(one, Enum) else one for name, one in values.items()}

@@ -1,4 +1,4 @@
-"""Making a pair ready for a run: its device, decoding settings, adapters and vocabulary."""
+"""Making a pair ready for a run: its decoding settings, adapters and vocabulary."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -23,7 +23,6 @@ _SIDES = ("source", "target")
 
 
 def configure_models(model: TranslationPair, config: SemiSupervisedConfig) -> None:
-    model.to(config.device)
     if config.lora_rank:
         set_seed(config.seed)
     for direction in model.directions.values():

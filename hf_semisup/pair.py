@@ -78,6 +78,18 @@ class TranslationPair(PreTrainedModel):
 
     def __init__(self, forward: Direction, reverse: Direction, is_new: bool = False) -> None:
         super().__init__(TranslationPairConfig())
+        self.replace_directions(forward, reverse)
+        self.is_new = is_new
+
+    def replace_directions(self, forward: Direction, reverse: Direction) -> None:
+        """Hold other models from now on. An optimiser that exists already keeps the old ones.
+
+        Args:
+            forward, reverse: Each model with its tokenizer and languages.
+
+        Example:
+            >>> pair.replace_directions(*TranslationPair.from_pretrained("trained").directions.values())
+        """
         if (forward.source_lang, forward.target_lang) != (reverse.target_lang, reverse.source_lang):
             raise InputError(f"The reverse of {forward.name} is not {reverse.name}.")
         if forward.source_lang == forward.target_lang:
@@ -89,7 +101,6 @@ class TranslationPair(PreTrainedModel):
         self.directions = {"forward": forward, "reverse": reverse}
         self.forward_model, self.reverse_model = forward.model, reverse.model
         self.languages = (forward.source_lang, forward.target_lang)
-        self.is_new = is_new
 
     @classmethod
     def from_models(

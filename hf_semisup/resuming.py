@@ -1,11 +1,10 @@
 """What must be the same for a run to be the rest of the one that wrote a checkpoint."""
 
 from dataclasses import asdict
-from enum import Enum
 from typing import Any
 
 from hf_semisup.callbacks.checkpoints import RunState
-from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.config import SemiSupervisedConfig, plain_values
 from hf_semisup.errors import InputError
 from hf_semisup.models.lora import fingerprint
 from hf_semisup.objective.corpora import Corpora
@@ -34,8 +33,7 @@ def require_same_run(
     text = corpora.text
     options = {name: one for name, one in asdict(settings).items() if name not in _MAY_CHANGE}
     run.fixed |= {name: stored[name] for name in options if name in stored}
-    inherited = {name: getattr(args, name) for name in _TRAINER_OPTIONS.split()}
-    options |= {name: one.value if isinstance(one, Enum) else one for name, one in inherited.items()}
+    options |= plain_values(args, _TRAINER_OPTIONS.split())
     digests: dict[str, Any] = {"parallel": text.pairs.digest(), "synthetic": corpora.synthetic.digest()}
     digests |= {
         f"{side} monolingual": side in corpora.monolingual and text.monolingual[side].digest

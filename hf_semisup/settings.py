@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, replace
-from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,7 @@ from transformers.trainer_utils import HubStrategy
 from transformers.training_args import OptimizerNames
 
 from hf_semisup.callbacks.schedule import SUPERVISED_SHARE, UNKNOWN_STEPS, Schedule, joint_step_cost
-from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.config import SemiSupervisedConfig, plain_values
 from hf_semisup.corpus.batching import BatchSize
 from hf_semisup.decoding.backends import has_fast_path
 from hf_semisup.decoding.scoring import CPU_SLICE_TOKENS
@@ -252,8 +251,8 @@ def resolve(
 ) -> Settings:
     """An option takes the user's value, or else the one that a resumed run has `stored`, or else its default."""
     names = [one.name for one in fields(Settings)]
-    given = {name: getattr(config, name) for name in names if name not in ("fp16", "backoff")}
-    given = {name: one.value if isinstance(one, Enum) else one for name, one in given.items() if one not in (None, -1)}
+    given = plain_values(config, (name for name in names if name not in ("fp16", "backoff")))
+    given = {name: one for name, one in given.items() if one not in (None, -1)}
     has_own_length = given.keys() & LENGTH_OPTIONS
     values = {name: one for name, one in (stored or {}).items() if not (has_own_length and name in LENGTH_OPTIONS)}
     values = {name: one for name, one in values.items() if name not in ("fp16", "backoff")} | given

@@ -35,7 +35,7 @@ from hf_semisup.evaluation.tables import score_tables, summary
 from hf_semisup.files import read_json, write_json
 from hf_semisup.methods import SUPERVISED
 from hf_semisup.model_setup import configure_models, fit_vocabularies
-from hf_semisup.models.lora import fingerprint
+from hf_semisup.models.lora import fingerprint, store_frozen_in_bfloat16
 from hf_semisup.objective.batches import StepBatches
 from hf_semisup.objective.corpora import ROUTES, Corpora
 from hf_semisup.objective.meter import Meter
@@ -86,6 +86,9 @@ class TrainingRun:
         self.settings = settings = resolve(self.config, self.corpora, state.untrained, state.settings or None)
         self.args = args = trainer_arguments(self.config, settings)
         self._resolved_args = dict(vars(args))
+        for direction in self.model.directions.values() if settings.bf16 else ():
+            store_frozen_in_bfloat16(direction.model)
+        self.model.to(args.device)
         self.state = replace(state, settings=asdict(settings))
         self.schedule = schedule_for(settings, self.corpora, state.schedule)
         self.evaluator = Evaluator(self.model, args, settings.slice_tokens, self._scorer, self._compute_metrics)
@@ -135,8 +138,7 @@ class TrainingRun:
 
     def _migrate(self, state: RunState, checkpoint: Path, can_replace_models: bool) -> None:
         if self.model.is_new and can_replace_models:  # new models were then built otherwise
-            saved = TranslationPair.from_pretrained(checkpoint).directions
-            TranslationPair.__init__(self.model, saved["forward"], saved["reverse"])
+            self.model.replace_directions(*TranslationPair.from_pretrained(checkpoint).directions.values())
             self._prepare_models()
         earlier = version_1_method_values(self.config.method).items()
         state.settings = {name: one for name, one in earlier if getattr(self.config, name) is None} | state.settings

@@ -5,13 +5,25 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import load_file, save_file
-from torch import nn
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from hf_semisup.errors import InputError
 
 ADAPTERS_NAME = "adapters.safetensors"
+_FINGERPRINTED = 256  # values of each weight
+
+
+class _Bfloat16Linear(nn.Linear):
+    """Stores its weight in bfloat16, and computes as a float32 layer with those values would."""
+
+    first_values: Tensor  # as they were, for the fingerprint
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        is_cast = torch.is_autocast_enabled(inputs.device.type)
+        return nn.functional.linear(inputs, self.weight if is_cast else self.weight.float(), self.bias)
 
 
 def _adapted(model: nn.Module) -> dict[str, Any]:
@@ -36,21 +48,38 @@ def add_adapters(model: PreTrainedModel, rank: int, alpha: int | None) -> None:
         inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=alpha or 2 * rank, target_modules=layers), model)
 
 
+def store_frozen_in_bfloat16(model: PreTrainedModel) -> None:
+    """Halves the memory of the adapted layers. Training in bfloat16 rounds their weights at each use anyway."""
+    for name, adapted in _adapted(model).items():
+        layer = adapted.base_layer
+        # T5 casts the input of these to their weight's type.
+        if type(layer) is nn.Linear and name.rpartition(".")[2] not in (model._keep_in_fp32_modules or ()):
+            narrow: Any = layer
+            narrow.__class__, narrow.first_values = _Bfloat16Linear, _first_values(layer.weight)
+            layer.weight.data = layer.weight.data.bfloat16()
+
+
 def merged(model: PreTrainedModel) -> PreTrainedModel:
     """A plain copy with the adapters added into its weights, or the model itself if it has none."""
     if not has_adapters(model):
         return model
-    plain = copy.deepcopy(model)
+    on_cpu = {id(one): nn.Parameter(one.detach().to("cpu", torch.float32, copy=True)) for one in model.parameters()}
+    plain = copy.deepcopy(model, on_cpu)  # a GPU may have no room for it
     for name, layer in _adapted(plain).items():
         layer.merge()
         plain.set_submodule(name, layer.base_layer)
     return plain
 
 
+def _first_values(weight: Tensor) -> Tensor:
+    return weight.detach().flatten()[:_FINGERPRINTED].to("cpu", torch.float32, copy=True)
+
+
 def fingerprint(model: nn.Module, frozen_only: bool = False) -> str:
     """Of the weights. Adapters fit only the frozen ones that they were trained on."""
+    unrounded = {one.weight: one.first_values for one in model.modules() if isinstance(one, _Bfloat16Linear)}
     starts = (
-        weight.detach().flatten()[:256].float().cpu()
+        unrounded[weight] if weight in unrounded else _first_values(weight)
         for weight in model.parameters()
         if not (frozen_only and weight.requires_grad)
     )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 
@@ -78,6 +79,9 @@ class Corpora:
                 text, side, max_oov_ratio, {"too long": partial(self._is_too_long, side)}
             )
             counts.require_kept(f"{side}_monolingual")
+            if not self.pairs:
+                sample = list(islice(self.monolingual[side].in_order(), _SAMPLE))
+                counts = replace(counts, details=counts.details + self._token_details({text.language_of[side]: sample}))
             self.counts[f"{side}_monolingual"] = counts
         self.has_joint_steps = bool(self.monolingual or self.synthetic)
         self.backoff_name = backoff if isinstance(backoff, str) else getattr(backoff, "__qualname__", "a function")
@@ -124,15 +128,22 @@ class Corpora:
         sample = [(pair[1 - index], pair[index]) for pair in self.pairs.sample(_SAMPLE)]
         return LatentGuard.of(sample, vocabularies[language], vocabularies[self.model.languages[1 - index]])
 
+    def _token_details(self, samples: dict[str, list[str]]) -> list[str]:
+        """A line on each language, or two if one model reads it otherwise than the other writes it."""
+        lines = []
+        for language, texts in samples.items():
+            reader, writer = sorted(self.model.directions.values(), key=lambda one: one.source_lang != language)
+            read = str(TokenStatistics.of(reader.tokenizer, texts, "text"))
+            written = str(TokenStatistics.of(writer.tokenizer, texts, "text_target"))
+            uses = [written] if read == written else [f"input {read}", f"output {written}"]
+            lines += [f"{language} {use}" for use in uses]
+        return lines
+
     def _fitting(self, pairs: PairStore, name: str) -> tuple[PairStore, np.ndarray]:
         """The pairs that are not too long for the models, and their lengths."""
         if not pairs:
             return pairs, np.zeros(0, np.int16)
-        writers = self.model.directions["reverse"], self.model.directions["forward"]
-        details = [
-            f"{writer.target_lang} {TokenStatistics.of(writer.tokenizer, side, 'text_target')}"
-            for writer, side in zip(writers, sampled_sides(pairs), strict=True)
-        ]
+        details = self._token_details(dict(zip(self.model.languages, sampled_sides(pairs), strict=True)))
         parts = chunks_within(pairs, lambda _: 1, _MEASURED_AT_ONCE)
         lengths = np.concatenate([np.array(pair_lengths(self.model, part), np.int16) for part in parts])
         fits, read = lengths <= self.max_tokens, self.text.counts[name]

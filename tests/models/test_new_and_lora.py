@@ -18,6 +18,7 @@ from tests.tiny import (
     crash,
     lines,
     pin_latents,
+    random_direction,
     step_gradient,
     translate_exported,
 )
@@ -143,6 +144,26 @@ def test_lora_has_small_checkpoints_exact_resume_and_merged_models(trained, pair
     torch.testing.assert_close(merged(**inputs).logits, resumed.model.eval().forward_model(**inputs).logits)
     assert not torch.allclose(merged(**inputs).logits, pair.forward_model(**inputs).logits, atol=1e-2)
     assert torch.equal(merged.get_input_embeddings().weight, pair.forward_model.get_input_embeddings().weight)
+
+
+@pytest.mark.parametrize("family", ["marian", "t5"])
+def test_lora_in_bf16_stores_frozen_layers_so_and_still_resumes_in_float32(family, tmp_path):
+    def trained(checkpoint=None, **options):
+        pair = TranslationPair(random_direction(family), random_direction(family, 1, ("yy", "xx")))
+        with torch.no_grad():
+            for vector in (one for one in pair.parameters() if one.ndim == 1):
+                vector += torch.linspace(0, 0.1, len(vector))  # so that it counts as trained
+        args = config(tmp_path, lora_rank=2, save_strategy="steps", save_steps=1, extend_vocabulary="none", **options)
+        SemiSupervisedTrainer(pair, args, train_dataset=[{"xx": "a dog", "yy": "the cat"}]).train(checkpoint)
+        return pair.cpu().eval().forward_model
+
+    model = trained(max_steps=1, bf16=True)
+    frozen = {name: one.dtype for name, one in model.named_parameters() if name.endswith("base_layer.weight")}
+    assert {kind for name, kind in frozen.items() if ".wo." not in name} == {torch.bfloat16}
+    inputs = {"input_ids": torch.tensor([[270, 271, 0]]), "decoder_input_ids": torch.tensor([[0, 272]])}
+    saved = AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "forward")
+    torch.testing.assert_close(saved(**inputs).logits, model(**inputs).logits, atol=1e-4, rtol=1e-4)
+    assert {one.dtype for one in trained(True, max_steps=2).parameters()} == {torch.float32}
 
 
 def test_lora_refuses_to_resume_on_other_base_models(trained, pair, rows, tmp_path):

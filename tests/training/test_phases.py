@@ -44,9 +44,24 @@ def test_one_search_serves_several_steps_and_none_goes_past_the_joint_ones(pair,
     monkeypatch.setattr(LiveSearch, "candidates", lambda *given: sizes.append(len(given[1])) or candidates(*given))
     args = config(tmp_path, max_steps=10, k=1, steps_per_search=4, **SMALL)
     SemiSupervisedTrainer(pair, args, train_dataset=rows[:8], target_monolingual=corpus / "mono.en").train()
-    assert [size for size in sizes if size != 4] == pytest.approx(
-        [24, 24, 6], abs=2
-    )  # the report watches four; a repeat is searched once
+    # The report watches four sentences, and a repeat is searched once.
+    assert [size for size in sizes if size != 4] == pytest.approx([24, 24, 6], abs=2)
+
+
+@pytest.mark.parametrize(("reuse", "searches"), [(True, 1), (False, 3)])
+def test_text_that_repeats_is_weighed_again_without_a_search(
+    pair, rows, corpus, tmp_path, monkeypatch, reuse, searches
+):
+    searched, candidates = [], LiveSearch.candidates
+    monkeypatch.setattr(LiveSearch, "candidates", lambda *given: searched.extend(given[1]) or candidates(*given))
+    args, text = (
+        config(tmp_path, max_steps=6, steps_per_search=2, reuse_latents=reuse, **SMALL),
+        lines(corpus / "mono.en"),
+    )
+    trainer = SemiSupervisedTrainer(pair, args, train_dataset=rows[:8], target_monolingual=text[:6])
+    trainer.train()
+    assert searched.count(text[5]) == searches
+    assert len({entry["target_loss"] for entry in trainer.state.log_history if "target_loss" in entry}) == 6
 
 
 @pytest.mark.parametrize("sides", [["target"], ["target", "source"]])
