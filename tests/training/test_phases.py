@@ -49,9 +49,7 @@ def test_one_search_serves_several_steps_and_none_goes_past_the_joint_ones(pair,
 
 
 @pytest.mark.parametrize(("reuse", "searches"), [(True, 1), (False, 3)])
-def test_text_that_repeats_is_weighed_again_without_a_search(
-    pair, rows, corpus, tmp_path, monkeypatch, reuse, searches
-):
+def test_repeated_text_is_weighed_again_without_a_search(pair, rows, corpus, tmp_path, monkeypatch, reuse, searches):
     searched, candidates = [], LiveSearch.candidates
     monkeypatch.setattr(LiveSearch, "candidates", lambda *given: searched.extend(given[1]) or candidates(*given))
     args, text = (
