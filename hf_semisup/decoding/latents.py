@@ -1,7 +1,7 @@
 """The latents of monolingual sentences: the top k translations of each, as text."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from hf_semisup.decoding.scoring import completed_log_probs
@@ -41,7 +41,7 @@ class LiveSearch:
     translator: Direction
     k: int
     sampled: bool = False
-    approximate: bool = False  # see `search`
+    approximate: bool = field(default=False, kw_only=True)  # see `search`
 
     def candidates(self, sentences: list[str], sources: list[Tokens]) -> list[list[Candidate]]:
         translator = self.translator

@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import torch
-from transformers import TrainerCallback
 
 from hf_semisup import SemiSupervisedTrainer, TranslationPair
 from hf_semisup.decoding.backends import has_fast_path
@@ -36,9 +35,10 @@ def costs():
     return found
 
 
-class FromFirstStep(TrainerCallback):
-    def on_step_begin(self, *_, **__):
+class CountedFromItsText(SemiSupervisedTrainer):
+    def get_batch_samples(self, *given):
         costs()
+        return super().get_batch_samples(*given)
 
 
 def step(trained, corpus, **options):
@@ -47,7 +47,7 @@ def step(trained, corpus, **options):
     text = {"train_dataset": read_rows(corpus, "train")[:4], "target_monolingual": lines(corpus / "mono.en")[:4]}
     with TemporaryDirectory() as folder, suppress(Crash):  # its weights cannot be saved
         args = config(folder, max_steps=2, supervised_steps=0, **options)
-        SemiSupervisedTrainer(pair, args, callbacks=[FromFirstStep(), AtStep(1, crash)], **text).train()
+        CountedFromItsText(pair, args, callbacks=[AtStep(1, crash)], **text).train()
     return costs()
 
 
