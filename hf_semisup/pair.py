@@ -78,6 +78,18 @@ class TranslationPair(PreTrainedModel):
 
     def __init__(self, forward: Direction, reverse: Direction, is_new: bool = False) -> None:
         super().__init__(TranslationPairConfig())
+        self.replace_directions(forward, reverse)
+        self.is_new = is_new
+
+    def replace_directions(self, forward: Direction, reverse: Direction) -> None:
+        """Hold other models from now on. An optimiser that exists already keeps the old ones.
+
+        Args:
+            forward, reverse: Each model with its tokenizer and languages.
+
+        Example:
+            >>> pair.replace_directions(*TranslationPair.from_pretrained("trained").directions.values())
+        """
         if (forward.source_lang, forward.target_lang) != (reverse.target_lang, reverse.source_lang):
             raise InputError(f"The reverse of {forward.name} is not {reverse.name}.")
         if forward.source_lang == forward.target_lang:
@@ -89,7 +101,6 @@ class TranslationPair(PreTrainedModel):
         self.directions = {"forward": forward, "reverse": reverse}
         self.forward_model, self.reverse_model = forward.model, reverse.model
         self.languages = (forward.source_lang, forward.target_lang)
-        self.is_new = is_new
 
     @classmethod
     def from_models(
@@ -216,7 +227,12 @@ class TranslationPair(PreTrainedModel):
         )
 
     def translate(
-        self, texts: Iterable[str], reverse: bool = False, fast_path: bool = True, **generation: Any
+        self,
+        texts: Iterable[str],
+        reverse: bool = False,
+        fast_path: bool = True,
+        round_trip: bool = True,
+        **generation: Any,
     ) -> list[str]:
         """Give one translation for each text, on the device that the pair is on.
 
@@ -224,6 +240,7 @@ class TranslationPair(PreTrainedModel):
             texts: A list of strings, each of any number of sentences. A blank one stays blank.
             reverse: Whether to translate from the target language.
             fast_path: False searches with stock transformers code.
+            round_trip: False uses one model alone, though the run chose round-trip decoding on dev. That is quicker.
             **generation: Settings of `generate`, such as `num_beams`. Default: the model's own.
 
         Example:
@@ -233,9 +250,10 @@ class TranslationPair(PreTrainedModel):
         lines: list[Any] = [None] if isinstance(texts, str) else list(texts)
         if not all(isinstance(text, str) for text in lines):
             raise InputError("translate takes a list of strings, as in pair.translate([text]).")
-        direction = copy.copy(self.directions[ROLES[bool(reverse)]])
+        direction, other = (copy.copy(self.directions[role]) for role in ROLES[:: -1 if reverse else 1])
         direction.fast_path &= fast_path
-        return translate(direction, lines, **generation)
+        other.fast_path &= fast_path
+        return translate(direction, lines, reverse=other if round_trip else None, **generation)
 
     def save_pretrained(self, save_directory: str | Path, **_: Any) -> None:
         """Write two plain model folders, `forward` and `reverse`.

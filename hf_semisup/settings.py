@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, replace
-from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,7 @@ from transformers.trainer_utils import HubStrategy
 from transformers.training_args import OptimizerNames
 
 from hf_semisup.callbacks.schedule import SUPERVISED_SHARE, UNKNOWN_STEPS, Schedule, joint_step_cost
-from hf_semisup.config import SemiSupervisedConfig
+from hf_semisup.config import SemiSupervisedConfig, plain_values
 from hf_semisup.corpus.batching import BatchSize
 from hf_semisup.decoding.backends import has_fast_path
 from hf_semisup.decoding.scoring import CPU_SLICE_TOKENS
@@ -74,6 +73,7 @@ _STEPS_WORTH_AUGMENTING = 500
 _STEPS_WORTH_PHASES = 50
 _PARALLEL_PASSES, _MONOLINGUAL_PASSES = 3, 2  # the most that trained models make
 _CPU_TOKENS = 180_000  # of each corpus, that trained models read on a CPU
+_BF16_LENGTH = 2  # times the steps of a CPU without it
 _SAMPLED_TOKENS = 768
 _ACTIVATION_BYTES = 64  # for each token, layer and unit of width
 
@@ -166,7 +166,7 @@ def _defaults(
         return steps_per_epoch(corpora, *sizes())
 
     def affordable_passes(tokens: float, most: int) -> float:
-        return min(_CPU_TOKENS * (100 if not on_cpu else 2 if value("bf16") else 1) / (tokens or 1), most)
+        return min(_CPU_TOKENS * (100 if not on_cpu else _BF16_LENGTH if value("bf16") else 1) / (tokens or 1), most)
 
     def fine_tuning_steps() -> tuple[float, float]:
         """Of trained models: the steps that the pairs call for, and the joint ones that the monolingual text does."""
@@ -176,7 +176,7 @@ def _defaults(
 
     def epochs() -> float:
         if untrained:  # the smaller the corpus, the more passes they need; joint steps cost more, so they get fewer
-            speed = 4 if not on_cpu else 1.5 if value("bf16") else 1
+            speed = 4 if not on_cpu else _BF16_LENGTH if value("bf16") else 1
             return min(max((1_400 if is_joint else 1_750) * speed / math.sqrt(pairs or 1), 2), 200)
         if not corpora.monolingual:
             return _PARALLEL_PASSES
@@ -251,8 +251,8 @@ def resolve(
 ) -> Settings:
     """An option takes the user's value, or else the one that a resumed run has `stored`, or else its default."""
     names = [one.name for one in fields(Settings)]
-    given = {name: getattr(config, name) for name in names if name not in ("fp16", "backoff")}
-    given = {name: one.value if isinstance(one, Enum) else one for name, one in given.items() if one not in (None, -1)}
+    given = plain_values(config, (name for name in names if name not in ("fp16", "backoff")))
+    given = {name: one for name, one in given.items() if one not in (None, -1)}
     has_own_length = given.keys() & LENGTH_OPTIONS
     values = {name: one for name, one in (stored or {}).items() if not (has_own_length and name in LENGTH_OPTIONS)}
     values = {name: one for name, one in values.items() if name not in ("fp16", "backoff")} | given

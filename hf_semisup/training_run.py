@@ -35,7 +35,7 @@ from hf_semisup.evaluation.tables import score_tables, summary
 from hf_semisup.files import read_json, write_json
 from hf_semisup.methods import SUPERVISED
 from hf_semisup.model_setup import configure_models, fit_vocabularies
-from hf_semisup.models.lora import fingerprint
+from hf_semisup.models.lora import fingerprint, store_frozen_in_bfloat16
 from hf_semisup.objective.batches import StepBatches
 from hf_semisup.objective.corpora import ROUTES, Corpora
 from hf_semisup.objective.meter import Meter
@@ -46,6 +46,8 @@ from hf_semisup.pair import ROLES, TranslationPair
 from hf_semisup.results import results_of, write_results
 from hf_semisup.resuming import require_same_run
 from hf_semisup.settings import resolve, schedule_for, trainer_arguments, untrained_roles
+
+_MOST_REUSED_SENTENCES = 30_000  # their latents go into every checkpoint
 
 
 class TrainingRun:
@@ -84,6 +86,9 @@ class TrainingRun:
         self.settings = settings = resolve(self.config, self.corpora, state.untrained, state.settings or None)
         self.args = args = trainer_arguments(self.config, settings)
         self._resolved_args = dict(vars(args))
+        for direction in self.model.directions.values() if settings.bf16 else ():
+            store_frozen_in_bfloat16(direction.model)
+        self.model.to(args.device)
         self.state = replace(state, settings=asdict(settings))
         self.schedule = schedule_for(settings, self.corpora, state.schedule)
         self.evaluator = Evaluator(self.model, args, settings.slice_tokens, self._scorer, self._compute_metrics)
@@ -133,8 +138,7 @@ class TrainingRun:
 
     def _migrate(self, state: RunState, checkpoint: Path, can_replace_models: bool) -> None:
         if self.model.is_new and can_replace_models:  # new models were then built otherwise
-            saved = TranslationPair.from_pretrained(checkpoint).directions
-            TranslationPair.__init__(self.model, saved["forward"], saved["reverse"])
+            self.model.replace_directions(*TranslationPair.from_pretrained(checkpoint).directions.values())
             self._prepare_models()
         earlier = version_1_method_values(self.config.method).items()
         state.settings = {name: one for name, one in earlier if getattr(self.config, name) is None} | state.settings
@@ -181,7 +185,9 @@ class TrainingRun:
         self._routes = dict(self.phases.routes)
         steps = min(self.settings.steps_per_search, max(steps_left, 1))
         for side, route in self._routes.items() if self.settings.steps_per_search > 1 else ():
-            ahead = SearchAhead(route.source, self.state.searched.setdefault(side, {}))
+            is_small = self.corpora.counts[f"{side}_monolingual"].kept <= _MOST_REUSED_SENTENCES
+            keeps_all = self.settings.reuse_latents and route.k > 1 and is_small
+            ahead = SearchAhead(route.source, self.state.searched.setdefault(side, {}), keeps_all)
             with self.autocast():
                 ahead.advance(route.k, partial(self.batches.streams[side].peek, steps))
             self._routes[side] = replace(route, source=ahead)
