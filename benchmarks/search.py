@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import sacrebleu
 import torch
@@ -22,7 +21,7 @@ from hf_semisup.decoding.latents import LiveSearch
 from hf_semisup.decoding.translation import translate
 from hf_semisup.fast.attention import without_cudnn_attention
 from hf_semisup.files import read_json
-from hf_semisup.hardware import best_device
+from hf_semisup.hardware import best_device, has_native_bf16
 from hf_semisup.models.direction import Direction
 from hf_semisup.models.export import SETTINGS_NAME, export
 
@@ -98,8 +97,9 @@ def compare(direction: Direction, texts: list[str], k: int, names: list[str], re
             return ctranslate2_engine(direction, k, precision, texts)
         if family == "stock":
             return _batched(partial(stock, direction, k), 32 if direction.model.device.type == "cpu" else 256)
-        options: dict[str, Any] = {precision: True} if precision else {}
-        return partial(ours, direction, k, **options)
+        approximate = precision == "approximate"  # in the precision that training would take
+        bf16 = precision == "bf16" or (approximate and has_native_bf16(direction.model.device.type == "cpu"))
+        return partial(ours, direction, k, bf16=bf16, approximate=approximate)
 
     engines = {name: engine(name) for name in names if (name, k) != ("ours-approximate", TRANSLATE)}
     for one in engines.values():

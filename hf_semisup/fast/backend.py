@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from transformers import GenerationConfig, LogitsProcessorList, PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
-from hf_semisup.fast.attention import layout_attention
 from hf_semisup.fast.batch import SearchBatch
 from hf_semisup.fast.beam import beam_search
 from hf_semisup.fast.decoder import Decoder
 from hf_semisup.fast.greedy import greedy_search
-from hf_semisup.fast.kernels import fused_modules, prepacked_linears, quick_dropout
+from hf_semisup.fast.linear import compute_dtype, search_linear, training_linear
 from hf_semisup.fast.output_layer import OutputLayer
-from hf_semisup.fast.packing import PackedLayout, Packing, run_packed
+from hf_semisup.fast.packing import Packing, run_packed
+from hf_semisup.fast.stack import Stack
 from hf_semisup.fast.transfer import upload
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.models.tokens import Hypothesis, PaddedExamples, Search, padded
@@ -62,27 +62,26 @@ def log_probs(direction: Direction, rows: PaddedExamples, smoothing: float = 0.0
     wanted = rows.targets.take(targets.from_input.numpy())
     arrays = rows.sources, rows.decoder_inputs, wanted, places[rows.given_order], rows.real_targets[rows.given_order]
     sources, targets, read, written, labels, label_places, real = upload((sources, targets, *arrays), device)
-    with layout_attention(model), fused_modules(model), quick_dropout(model, device):
-        encoded = run_packed(model.get_encoder(), read, PackedLayout(sources))
-        layout = PackedLayout(targets, sources)
-        hidden = run_packed(model.get_decoder(), written, layout, encoder_hidden_states=encoded, use_cache=False)
+    encoder, decoder = (Stack(module, training_linear) for module in (model.get_encoder(), model.get_decoder()))
+    encoded = run_packed(encoder, read, sources).to(compute_dtype(output_layer.weight))
+    hidden = run_packed(decoder, written, targets, sources, encoded)
     if sampled:
         output_layer, labels = output_layer.sampled(labels, len(np.unique(wanted)) + sampled)
-    scores = output_layer.token_log_probs(hidden.squeeze(1), labels, smoothing)
+    scores = output_layer.token_log_probs(hidden, labels, smoothing)
     return scores.index_select(0, label_places.flatten()).view(real.shape).where(real, 0).sum(1)
 
 
 @contextmanager
 def searching(direction: Direction, approximate: bool = False) -> Iterator[Search]:
-    model = direction.model
-    decoder = Decoder(model, int8=approximate)
-    with prepacked_linears(model.get_encoder(), model.get_decoder(), int8=approximate), fused_modules(model):
-        yield partial(_search, direction, decoder, OutputLayer.of(model, approximate))
+    model, linear = direction.model, partial(search_linear, int8=approximate)
+    encoder, decoder = (Stack(module, linear) for module in (model.get_encoder(), model.get_decoder()))
+    yield partial(_search, direction, encoder, decoder, OutputLayer.of(model, approximate))
 
 
 def _search(
     direction: Direction,
-    decoder: Decoder,
+    encoder: Stack,
+    decoder: Stack,
     output_layer: OutputLayer,
     sources: list[Tokens],
     limits: list[int],
@@ -100,11 +99,10 @@ def _search(
         **model_kwargs: Any,
     ) -> list[list[Hypothesis]]:
         packing, read, places, is_real = upload(arrays, input_ids.device)
-        with layout_attention(model):
-            encoded = run_packed(model.get_encoder(), read, PackedLayout(packing)).squeeze(1)
-        cache = decoder.start(encoded, places, is_real, generation_config.num_beams, max(limits))
+        encoded = run_packed(encoder, read, packing)
+        started = Decoder(decoder, encoded, places, is_real, generation_config.num_beams, max(limits))
         start = input_ids[:1].expand(len(sources), 1)
-        batch = SearchBatch(decoder, cache, output_layer, start, limits, generation_config, logits_processor)
+        batch = SearchBatch(started, output_layer, start, limits, generation_config, logits_processor)
         return greedy_search(batch) if generation_config.num_beams == 1 else beam_search(batch, generation_config)
 
     # `generate` completes the settings and makes the processors. It would copy real encoder outputs for each beam.

@@ -16,8 +16,7 @@ from transformers import (
 )
 
 from hf_semisup.fast.decoder import Decoder
-from hf_semisup.fast.decoder_cache import DecoderCache
-from hf_semisup.fast.kernels import compiles_shapes, round_up
+from hf_semisup.fast.linear import compiles_shapes, round_up
 from hf_semisup.fast.output_layer import OutputLayer
 from hf_semisup.fast.transfer import steps_per_wait, upload
 
@@ -40,14 +39,13 @@ class SearchBatch:
     def __init__(
         self,
         decoder: Decoder,
-        cache: DecoderCache,
         output_layer: OutputLayer,
         start: Tensor,
         limits: list[int],
         settings: GenerationConfig,
         processors: LogitsProcessorList,
     ) -> None:
-        self._decoder, self._cache = decoder, cache
+        self._decoder, self._cache = decoder, decoder.cache
         self.limits, self.max_steps, self.sentences = np.array(limits), max(limits), np.arange(len(limits))
         self._ends: list[int] = np.ravel(settings.eos_token_id).tolist()
         banned, self._processors = _split_bans(processors, settings, self._ends)
@@ -71,7 +69,7 @@ class SearchBatch:
         until the next block.
         """
         count, beams = self.tokens.shape
-        hidden = self._decoder.step(self.tokens, self._cache)
+        hidden = self._decoder.step(self.tokens)
         blocks = -(-len(hidden) // self._output_layer.block_rows)
         size = round_up(-(-count // blocks))
         if len(self._buffer) < min(size, count) * beams:

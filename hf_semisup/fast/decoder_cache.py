@@ -7,7 +7,7 @@ values, in which a mask shows each beam its own ancestors. So nothing is copied 
 import torch
 from torch import Tensor, nn
 
-from hf_semisup.fast.attention import as_bias, empty_bias, few_queries_attention
+from hf_semisup.fast.attention import Heads, as_bias, attention, empty_bias
 
 _FIRST_STEPS = 16
 
@@ -53,17 +53,16 @@ class DecoderCache:
             self._past[layer] = past.new_empty((*past.shape[:3], slots, past.shape[4]))
             self._past[layer][..., :used, :] = past
 
-    def attend_to_past(self, layer: int, projected: Tensor, scale: float) -> Tensor:
-        """The rows' queries, keys and values, [rows, 3 * heads * head width], to [rows, heads * head width]."""
+    def attend_to_own(self, layer: int, heads: Heads, projected: Tensor) -> Tensor:
         past = self._past[layer][..., : self.steps * self._width, :]
         parts = projected.view(past.shape[1], -1, 3, past.shape[2], past.shape[4]).permute(2, 0, 3, 1, 4)
         past[..., -self._width :, :] = parts[1:]
-        return few_queries_attention(parts[0], past[0], past[1], self._past_bias, scale).reshape(len(projected), -1)
+        return attention(heads, parts[0], past[0], past[1], self._past_bias)
 
-    def attend_to_source(self, layer: int, queries: Tensor, scale: float) -> Tensor:
+    def attend_to_source(self, layer: int, heads: Heads, queries: Tensor) -> Tensor:
         keys, values = self._source[layer]
         folded = queries.view(len(keys), -1, keys.shape[1], keys.shape[3]).transpose(1, 2)
-        return few_queries_attention(folded, keys, values, self._source_bias, scale).reshape(len(queries), -1)
+        return attention(heads, folded, keys, values, self._source_bias)
 
     def follow(self, parents: Tensor) -> None:
         """Beam b of sentence s continues beam `parents[s, b]`."""

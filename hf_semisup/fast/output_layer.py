@@ -9,10 +9,11 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from hf_semisup.fast.kernels import Linear, compute_dtype, gains_from_int8, prepacked_linear
+from hf_semisup.fast.kernels import Function, large_cast, large_empty
+from hf_semisup.fast.linear import compute_dtype, gains_from_int8, int8_linear, packed_linear
 
 # Logits made at once, and kept for the backward pass. Past the second figure they are made again instead.
-_CPU_LOGITS = (1 << 21, 1 << 24)
+_CPU_LOGITS = (1 << 21, 1 << 26)
 _GPU_LOGITS = (1 << 27, 1 << 28)
 _MIN_ROWS = 128
 _FLATTENING = 0.75
@@ -41,11 +42,15 @@ class OutputLayer:
         )
 
     @cached_property
-    def _project(self) -> Linear:
+    def cast_weight(self) -> Tensor:
+        return large_cast(self.weight, compute_dtype(self.weight))
+
+    @cached_property
+    def _project(self) -> Function:
         if self.is_approximate and gains_from_int8(self.weight):
             # A softmax ignores what all rows have in common, and in T5 that would take up most of the bits.
-            return prepacked_linear(self.weight - self.weight.mean(0), self.bias, int8=True)
-        return prepacked_linear(self.weight, self.bias)
+            return int8_linear(self.weight, self.bias, self.weight.mean(0))
+        return packed_linear(self.cast_weight, self.bias)
 
     @cached_property
     def dtype(self) -> torch.dtype:
@@ -64,13 +69,13 @@ class OutputLayer:
         return self._rows[0]
 
     def buffer(self, rows: int) -> Tensor:
-        return self.weight.new_empty((rows, len(self.weight)), dtype=self.dtype)
+        return large_empty((rows, len(self.weight)), self.weight, self.dtype)
 
     def log_softmax(self, hidden: Tensor, out: Tensor) -> Tensor:
         """Fill `out` [rows, vocabulary] from `hidden` [rows, width], without gradients."""
         hidden = hidden if self.scale == 1 else hidden * self.scale
         for block, into in zip(hidden.split(self._rows[0]), out.split(self._rows[0]), strict=True):
-            torch.log_softmax(self._project(block, into).to(self.dtype), -1, out=into)
+            torch.log_softmax(self._project(block).to(self.dtype), -1, out=into)
         return out
 
     @cached_property
@@ -131,17 +136,20 @@ class _TokenLogProbs(torch.autograd.Function):
         errors = layer.log_softmax(hidden, layer.buffer(len(hidden)))
         log_probs = _widened(errors.gather(1, labels[:, None]))
         errors.exp_()
-        errors.scatter_(1, labels[:, None], (log_probs.expm1() + smoothing).to(errors.dtype))
+        rows = torch.arange(len(labels), device=labels.device)  # on a CPU, `scatter_` would widen a copy of the array
+        errors[rows, labels] = (log_probs[:, 0].expm1() + smoothing).to(errors.dtype)
         if smoothing:
             errors.sub_(smoothing / len(weight))
-        ctx.save_for_backward(hidden, weight, errors.to(compute_dtype(weight)))
-        ctx.scale = layer.scale
+        ctx.save_for_backward(hidden, layer.cast_weight, errors.to(compute_dtype(weight)))
+        ctx.scale, ctx.dtype = layer.scale, weight.dtype
         return log_probs[:, 0].clone()
 
     @staticmethod
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
         hidden, weight, errors = ctx.saved_tensors
         factor = incoming[:, None] * -ctx.scale
-        for_hidden = (errors @ weight.to(errors.dtype)).to(hidden.dtype) * factor
-        for_weight = errors.T @ (hidden * factor).to(errors.dtype) if ctx.needs_input_grad[1] else None
-        return for_hidden, for_weight, None, None, None
+        for_hidden = (errors @ weight).to(hidden.dtype) * factor
+        if not ctx.needs_input_grad[1]:
+            return for_hidden, None, None, None, None
+        for_weight = torch.mm(errors.T, (hidden * factor).to(errors.dtype), out=large_empty(weight.shape, weight))
+        return for_hidden, large_cast(for_weight, ctx.dtype), None, None, None

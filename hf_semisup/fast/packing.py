@@ -1,20 +1,18 @@
 """Run a model's layers on real tokens only, and once for a prefix that several outputs share.
 
-The model embeds padded rows as usual. On the way into its layers the tokens that matter are picked out
-into one list, [tokens, 1, width]. Only attention needs their order, and spreads them on grids for itself.
+The tokens that matter are picked out of the padded rows into one list. Only attention needs their order, and spreads
+them on grids for itself.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from hf_semisup.fast.attention import as_bias, attention, attention_dtype, empty_bias
-from hf_semisup.fast.kernels import compiles_shapes
+from hf_semisup.fast.attention import Heads, as_bias, attention, attention_dtype, empty_bias
+from hf_semisup.fast.linear import compiles_shapes
+from hf_semisup.fast.stack import Stack
 
 _ROUND_TO = 64
 _SMALLEST_BAND = 12
@@ -97,63 +95,56 @@ class Packing:
         bands = _bands(np.maximum(counts, real_sources.sum(1)), weight)
         return cls.of_sources(real_sources, weight, bands), cls._of(new, filled, visible, bands, weight), places
 
-    def pack(self, hidden: Tensor) -> Tensor:
-        return hidden if hidden.shape[1] == 1 else hidden.flatten(0, 1).index_select(0, self.from_input)[:, None]
-
-    def spread(self, packed: Tensor) -> list[Tensor]:
-        """[tokens, heads, 1, width] to [groups, heads, cells, width] for each grid."""
+    def spread(self, packed: Tensor, parts: int, heads: int) -> list[Tensor]:
+        """[tokens, parts * heads * head width] to [parts, groups, heads, cells, head width] for each grid."""
         shapes = [grid.positions.shape for grid in self.grids]
-        cells = packed.flatten(1, 2).index_select(0, self.to_grids)
-        parts = cells.split([shape.numel() for shape in shapes]) if len(shapes) > 1 else [cells]
-        return [part.unflatten(0, shape).transpose(1, 2) for part, shape in zip(parts, shapes, strict=True)]
+        cells = packed.index_select(0, self.to_grids)
+        bands = cells.split([shape.numel() for shape in shapes]) if len(shapes) > 1 else [cells]
+        rows = zip(bands, shapes, strict=True)
+        return [band.view(*shape, parts, heads, -1).permute(2, 0, 3, 1, 4) for band, shape in rows]
 
 
-class PackedLayout:
-    """Attention among the tokens of `own`, and from them to those of `source`."""
+class _PackedLayout:
+    """Attention among the tokens of `own`, and from them to those of `source`, whose encoder gave `encoded`."""
 
-    def __init__(self, own: Packing, source: Packing | None = None) -> None:
-        self.own, self.source = own, source
-        self._biases: dict[bool, list[Tensor]] = {}  # for self- and for cross-attention; all layers share them
+    def __init__(self, stack: Stack, own: Packing, source: Packing | None, encoded: Tensor | None) -> None:
+        self._stack, self._own, self._source, self._encoded = stack, own, source, encoded
+        self._own_biases: list[Tensor] = []  # all layers share them
+        self._source_biases: list[Tensor] = []
 
-    def attend(self, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, **settings: Any) -> Tensor:
-        keys = self.own if self.source is None or module.is_causal else self.source
-        is_cross = keys is not self.own
-        if is_cross not in self._biases:
-            self._biases[is_cross] = [_bias(module, grid, attention_dtype(query)) for grid in keys.grids]
-        bands = zip(self.own.spread(query), keys.spread(key), keys.spread(value), self._biases[is_cross], strict=True)
-        attended = [attention(*band, settings).flatten(0, 1) for band in bands]
-        cells = torch.cat(attended) if len(attended) > 1 else attended[0]
-        return cells.index_select(0, self.own.from_grids)[:, None]
+    def attend_to_own(self, layer: int, heads: Heads, projected: Tensor) -> Tensor:
+        if not self._own_biases:
+            self._own_biases = [self._own_bias(grid, attention_dtype(projected)) for grid in self._own.grids]
+        bands = zip(self._own.spread(projected, 3, heads.number), self._own_biases, strict=True)
+        return self._packed([attention(heads, query, key, value, bias) for (query, key, value), bias in bands])
 
+    def attend_to_source(self, layer: int, heads: Heads, queries: Tensor) -> Tensor:
+        assert self._source and self._encoded is not None
+        if not self._source_biases:
+            self._source_biases = [as_bias(grid.visible, attention_dtype(queries)) for grid in self._source.grids]
+        sources = self._source.spread(self._stack.source(layer, self._encoded), 2, heads.number)
+        bands = zip(self._own.spread(queries, 1, heads.number), sources, self._source_biases, strict=True)
+        return self._packed([attention(heads, one.squeeze(0), key, value, bias) for one, (key, value), bias in bands])
 
-def _bias(module: nn.Module, grid: Grid, dtype: torch.dtype) -> Tensor:
-    if not getattr(module, "has_relative_attention_bias", False):
-        return as_bias(grid.visible, dtype)
-    relative = _relative_bias(module, grid.positions).where(grid.visible, -torch.inf)
-    return empty_bias(relative.shape, relative, dtype).copy_(relative)
+    def _packed(self, bands: list[Tensor]) -> Tensor:
+        return (torch.cat(bands) if len(bands) > 1 else bands[0]).index_select(0, self._own.from_grids)
 
-
-def _relative_bias(module: Any, positions: Tensor) -> Tensor:
-    """T5's position bias, which its first layer holds for the whole stack."""
-    length = positions.shape[1]
-    table = module.compute_bias(length, length, device=positions.device)[0].flatten(1)
-    pairs = positions[:, :, None] * length + positions[:, None, :]
-    return table.index_select(1, pairs.flatten()).unflatten(1, pairs.shape).transpose(0, 1)
-
-
-@contextmanager
-def _packed_layers(stack: nn.Module, packing: Packing) -> Iterator[None]:
-    # Every layer gets the hook, since layer drop may skip the first.
-    layers = next(child for child in stack.children() if isinstance(child, nn.ModuleList))
-    hooks = [layer.register_forward_pre_hook(lambda _, args: (packing.pack(args[0]), *args[1:])) for layer in layers]
-    try:
-        yield
-    finally:
-        for hook in hooks:
-            hook.remove()
+    def _own_bias(self, grid: Grid, dtype: torch.dtype) -> Tensor:
+        if not self._stack.relative_bias:
+            return as_bias(grid.visible, dtype)
+        length = grid.positions.shape[1]
+        table = self._stack.relative_bias(length, length, device=grid.positions.device)[0].flatten(1)
+        pairs = grid.positions[:, :, None] * length + grid.positions[:, None, :]
+        relative = table.index_select(1, pairs.flatten()).unflatten(1, pairs.shape).transpose(0, 1)
+        return empty_bias(relative.shape, relative, dtype).copy_(relative.where(grid.visible, -torch.inf))
 
 
-def run_packed(stack: nn.Module, input_ids: Tensor, layout: PackedLayout, **inputs: Any) -> Tensor:
-    """An encoder's or decoder's last hidden states, [tokens, 1, width]. Call it under `layout_attention`."""
-    with _packed_layers(stack, layout.own):
-        return layout.own.pack(stack(input_ids=input_ids, layout=layout, **inputs)[0])
+def run_packed(
+    stack: Stack, tokens: Tensor, own: Packing, source: Packing | None = None, encoded: Tensor | None = None
+) -> Tensor:
+    """From padded [rows, length] tokens to the last hidden states of those that `own` takes, [tokens, width]."""
+    if (positions := stack.positions(tokens)) is not None:
+        positions = positions.index_select(0, own.from_input % len(positions))
+    return stack(
+        tokens.flatten().index_select(0, own.from_input), positions, _PackedLayout(stack, own, source, encoded)
+    )

@@ -36,9 +36,9 @@ def flat_tokens(rows: Iterable[Tokens]) -> np.ndarray:
 
 
 def padded(rows: list[Tokens], filler: int) -> tuple[np.ndarray, np.ndarray]:
-    """[rows, longest] values, and where they are real. At least 2 wide, which tells it from a packed list."""
+    """[rows, longest] values, and where they are real."""
     lengths = np.array([len(row) for row in rows])
-    real = np.arange(max(lengths.max(), 2)) < lengths[:, None]
+    real = np.arange(max(lengths.max(), 1)) < lengths[:, None]
     values = np.full(real.shape, filler, dtype=np.int64)
     values[real] = flat_tokens(rows)
     return values, real

@@ -120,7 +120,7 @@ def test_onednn_products_and_rounded_shapes_change_no_result(direction, monkeypa
     sources = direction.encode_sources([f"{first} {second}" for first in SENTENCES for second in SENTENCES])
     settings, found = direction.generation_settings(num_beams=2, num_return_sequences=2), []
     for is_on in (False, True):
-        monkeypatch.setattr("hf_semisup.fast.kernels._HAS_WIDE_ONEDNN", is_on)
+        monkeypatch.setattr("hf_semisup.fast.linear._HAS_WIDE_ONEDNN", is_on)
         beams = search(direction, sources, [len(source) // 2 for source in sources], settings)
         found.append([[one.tokens for one in row] for row in beams])
     assert found[0] == found[1]
