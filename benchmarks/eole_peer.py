@@ -280,7 +280,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder with train.*, dev.* and test.*, and perhaps mono.*")
     parser.add_argument("languages", nargs=2)
     parser.add_argument("work", type=Path, help="a folder for the runs; those that it holds are not repeated")
-    parser.add_argument("--screening_minutes", type=float, default=3, help="for each of Eole's configurations")
+    parser.add_argument("--screening_minutes", type=float, default=2, help="for each of Eole's configurations")
     parser.add_argument("--max_steps", type=int, default=-1, help="of our run, in place of its default length")
     args = parser.parse_args()
     os.environ |= {"OMP_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
