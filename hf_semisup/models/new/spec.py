@@ -16,6 +16,7 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
+from hf_semisup.corpus.batching import chunks_within
 from hf_semisup.corpus.training_text import TrainingText
 from hf_semisup.errors import InputError
 from hf_semisup.models.direction import Tokens
@@ -30,6 +31,7 @@ MAX_POSITIONS = 512
 _MAX_OUTPUT_TOKENS = 256
 _MAX_TOKENIZER_PAIRS = 500_000
 _MAX_COUNTED_LINES = 100_000
+_ENCODED_AT_ONCE = 1_000
 _HEAD_WIDTH = 64
 _EMBEDDING_LENGTH = 1.6
 
@@ -141,7 +143,9 @@ class ModelSpec:
         tokenizer = train_tokenizer(chain(*sample, others), self.size.vocabulary_size, MAX_POSITIONS)
 
         def encoded(texts: Iterable[str]) -> list[Tokens]:
-            return [one.ids[:MAX_POSITIONS] for one in tokenizer.backend_tokenizer.encode_batch_fast(list(texts))]
+            # An encoding is many times the size of its ids, so few are kept at once.
+            parts, backend = chunks_within(texts, lambda _: 1, _ENCODED_AT_ONCE), tokenizer.backend_tokenizer
+            return [one.ids[:MAX_POSITIONS] for part in parts for one in backend.encode_batch_fast(part)]
 
         sources, targets = map(encoded, zip(*text.pairs.sample(_MAX_COUNTED_LINES), strict=True))
         counted = encoded(others[:: len(others) // _MAX_COUNTED_LINES + 1])

@@ -23,7 +23,8 @@ def _case_rules(alphabet: list[str], folds: bool) -> list[tuple[Regex, str]]:
     """Replacements that lower, or raise again, the letters of a line that starts with the mark."""
     letters = [(one.upper(), one) for one in alphabet if one != one.upper() and one.upper().lower() == one]
     pairs = letters if folds else [pair[::-1] for pair in letters]
-    return [(Regex(rf"(?:\A{_CAPITALS}|\G(?!\A))[^{old}]*\K{old}"), new) for old, new in pairs]
+    # With \G in front, a rule gives up on any other line at once, and does not try each of its characters.
+    return [(Regex(rf"\G(?:\A{_CAPITALS}|(?!\A))[^{old}]*\K{old}"), new) for old, new in pairs]
 
 
 def _untrained(model: models.BPE, alphabet: list[str]) -> Tokenizer:
