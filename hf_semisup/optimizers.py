@@ -25,7 +25,7 @@ def has_large_weights(model: PreTrainedModel) -> bool:
 
 def fine_tuning_rate(model: PreTrainedModel, has_adapters: bool) -> float:
     if has_large_weights(model):
-        return 2e-3
+        return 3e-3
     return 5e-4 if has_adapters else 5e-5
 
 

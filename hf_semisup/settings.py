@@ -73,7 +73,7 @@ _STEPS_WORTH_AUGMENTING = 500
 _STEPS_WORTH_PHASES = 50
 _PARALLEL_PASSES, _MONOLINGUAL_PASSES = 3, 2  # the most that trained models make
 _CPU_TOKENS = 180_000  # of each corpus, that trained models read on a CPU
-_BF16_LENGTH = 2  # times the steps of a CPU without it
+_SLOW_EVAL_STEPS = 0.5  # on a CPU, an evaluation of trained models takes minutes
 _SAMPLED_TOKENS = 768
 _ACTIVATION_BYTES = 64  # for each token, layer and unit of width
 
@@ -166,7 +166,7 @@ def _defaults(
         return steps_per_epoch(corpora, *sizes())
 
     def affordable_passes(tokens: float, most: int) -> float:
-        return min(_CPU_TOKENS * (100 if not on_cpu else _BF16_LENGTH if value("bf16") else 1) / (tokens or 1), most)
+        return min(_CPU_TOKENS * (100 if not on_cpu else 2 if value("bf16") else 1) / (tokens or 1), most)
 
     def fine_tuning_steps() -> tuple[float, float]:
         """Of trained models: the steps that the pairs call for, and the joint ones that the monolingual text does."""
@@ -176,7 +176,7 @@ def _defaults(
 
     def epochs() -> float:
         if untrained:  # the smaller the corpus, the more passes they need; joint steps cost more, so they get fewer
-            speed = 4 if not on_cpu else _BF16_LENGTH if value("bf16") else 1
+            speed = 4 if not on_cpu else 1.5 if value("bf16") else 1
             return min(max((1_400 if is_joint else 1_750) * speed / math.sqrt(pairs or 1), 2), 200)
         if not corpora.monolingual:
             return _PARALLEL_PASSES
@@ -240,7 +240,7 @@ def _defaults(
         "eval_strategy": lambda: (
             "no" if not corpora.text.dev_sets else "epoch" if config.save_strategy == "epoch" else "steps"
         ),
-        "eval_steps": lambda: config.save_steps or preset.eval_steps,
+        "eval_steps": lambda: config.save_steps or (_SLOW_EVAL_STEPS if on_cpu and trained else preset.eval_steps),
         "save_steps": lambda: value("eval_steps"),
         "load_best_model_at_end": lambda: value("eval_strategy") != "no" and config.save_strategy != "no",
     }
