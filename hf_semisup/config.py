@@ -46,10 +46,16 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
 
     per_device_train_batch_size: int | None = option(None, "Pairs for each device. Default: by data and models.")
     per_device_eval_batch_size: int | None = option(None, "Most sentences searched at once. Default: by length.")
-    num_train_epochs: float | None = option(None, "Passes over the parallel text. Default: by data and models.")
-    learning_rate: float | None = option(None, "Peak rate. Default: 5e-5, 5e-4 with LoRA, and by width for new models.")
-    optim: str | None = option(None, "Any Trainer optimiser, or muon. Default: AdamW, or muon for new models.")
-    warmup_steps: float | None = option(None, "Below 1, a share of the run. Default: 0, or 0.05 for new models.")
+    num_train_epochs: float | None = option(
+        None, "Passes over the pairs, or over the monolingual text if there are none. Default: by data and models."
+    )
+    learning_rate: float | None = option(
+        None, "Peak rate. Default: 5e-5, 5e-4 with LoRA, 3e-3 for T5, and by width for new models."
+    )
+    optim: str | None = option(
+        None, "Any Trainer optimiser. Default: AdamW, scaled_adamw for T5, and muon for new models."
+    )
+    warmup_steps: float | None = option(None, "Below 1, a share of the run. Default: 0.05.")
     weight_decay: float | None = option(None, "Default: 0, or 0.1 for new models.")
     label_smoothing_factor: float | None = option(None, "Default: 0, or 0.1 for new models.")
     bf16: bool | None = option(None, "bfloat16 mixed precision. Default: on where the device has it natively.")
@@ -62,7 +68,7 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
     logging_nan_inf_filter: bool = option(False, "Hide non-finite losses from the log.")
     eval_strategy: str | None = option(None, "no, steps or epoch. Default: steps if there is a dev set.")
     eval_steps: float | None = option(
-        None, "Steps between evaluations. Default: 0.1 of the run, or 0.2 for new models."
+        None, "Steps between evaluations. Default: 0.1 of the run (0.5 on a CPU), or 0.2 for new models."
     )
     save_steps: float | None = option(None, "Steps between checkpoints. Default: as eval_steps.")
     load_best_model_at_end: bool | None = option(None, "End with the best weights. Default: if there is a dev set.")

@@ -99,7 +99,7 @@ class SemiSupervisedOptions:
     )
     max_sentence_tokens: int = option(256, "Longer training sentences are skipped and counted.")
     supervised_steps: int | None = option(
-        None, "Steps on parallel text alone before the joint ones. Default: up to an epoch, or half of the run if new."
+        None, "Steps on parallel text alone before the joint ones. Default: by the text, or half of the run if new."
     )
     closing_share: float | None = option(
         None, "The share of the steps, at the run's end, on parallel text alone. Default: the method's."
@@ -108,7 +108,7 @@ class SemiSupervisedOptions:
         None, "Minutes of training steps, in place of max_steps. Evaluation and saving come on top."
     )
     monolingual_batch_size: int | None = option(
-        None, "Sentences for each device from each monolingual corpus. Default: as many as pairs, or twice if new."
+        None, "Sentences for each device from each monolingual corpus. Default: three times the pairs, or twice if new."
     )
     batch_tokens: int | None = option(None, "Tokens for each device from each corpus, in place of a sentence count.")
     slice_tokens: int | None = option(
