@@ -207,7 +207,7 @@ class EoleRun:
         """The processor seconds of a whole command, and those at each of its reports of a step."""
         config, log = self.folder / f"{command}.yaml", self.folder / f"{command}.log"
         config.write_text(yaml.safe_dump(options), encoding="utf-8")
-        arguments, reports = [self.eole, command, "-config", config], []
+        arguments, reports = [str(self.eole), command, "-config", str(config)], []
         with (
             log.open("w", encoding="utf-8", buffering=1) as file,
             subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process,

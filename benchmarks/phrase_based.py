@@ -78,7 +78,7 @@ def thot(python: Path, **job: Any) -> tuple[list[str], float]:
 
     with tempfile.TemporaryDirectory() as work:
         Path(work, "job.json").write_text(json.dumps(job))
-        command = [python.absolute(), "-c", "from benchmarks.phrase_based import run_job; run_job()", work]
+        command = [str(python.absolute()), "-c", "from benchmarks.phrase_based import run_job; run_job()", work]
         before = seconds()
         result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
         if result.returncode:
