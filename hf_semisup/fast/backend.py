@@ -15,6 +15,7 @@ from hf_semisup.fast.beam import beam_search
 from hf_semisup.fast.decoder import Decoder
 from hf_semisup.fast.greedy import greedy_search
 from hf_semisup.fast.linear import compute_dtype, search_linear, training_linear
+from hf_semisup.fast.next_tokens import NextTokens
 from hf_semisup.fast.output_layer import OutputLayer
 from hf_semisup.fast.packing import Packing, run_packed
 from hf_semisup.fast.stack import Stack
@@ -75,21 +76,22 @@ def log_probs(direction: Direction, rows: PaddedExamples, smoothing: float = 0.0
 def searching(direction: Direction, approximate: bool = False) -> Iterator[Search]:
     model, linear = direction.model, partial(search_linear, int8=approximate)
     encoder, decoder = (Stack(module, linear) for module in (model.get_encoder(), model.get_decoder()))
-    yield partial(_search, direction, encoder, decoder, OutputLayer.of(model, approximate))
+    yield partial(_search, direction, encoder, decoder, NextTokens(OutputLayer.of(model), approximate))
 
 
 def _search(
     direction: Direction,
     encoder: Stack,
     decoder: Stack,
-    output_layer: OutputLayer,
+    next_tokens: NextTokens,
     sources: list[Tokens],
     limits: list[int],
     settings: GenerationConfig,
 ) -> list[list[Hypothesis]]:
     """As if each sentence were alone, with its limit as `max_new_tokens`."""
     tokens, real = padded(sources, direction.pad_token)
-    arrays = Packing.of_sources(real, output_layer.weight), tokens, real.cumsum().reshape(real.shape) - 1, real
+    weight = next_tokens.layer.weight
+    arrays = Packing.of_sources(real, weight), tokens, real.cumsum().reshape(real.shape) - 1, real
 
     def loop(
         model: PreTrainedModel,
@@ -102,10 +104,10 @@ def _search(
         encoded = run_packed(encoder, read, packing)
         started = Decoder(decoder, encoded, places, is_real, generation_config.num_beams, max(limits))
         start = input_ids[:1].expand(len(sources), 1)
-        batch = SearchBatch(started, output_layer, start, limits, generation_config, logits_processor)
+        batch = SearchBatch(started, next_tokens, start, limits, generation_config, logits_processor)
         return greedy_search(batch) if generation_config.num_beams == 1 else beam_search(batch, generation_config)
 
     # `generate` completes the settings and makes the processors. It would copy real encoder outputs for each beam.
-    placeholder = BaseModelOutput(last_hidden_state=output_layer.weight.new_empty((1, 1, 1)))
+    placeholder = BaseModelOutput(last_hidden_state=weight.new_empty((1, 1, 1)))
     with direction.override_generation_config(settings, max(limits)):
         return direction.model.generate(encoder_outputs=placeholder, use_cache=False, custom_generate=loop)

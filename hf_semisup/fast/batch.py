@@ -17,7 +17,7 @@ from transformers import (
 
 from hf_semisup.fast.decoder import Decoder
 from hf_semisup.fast.linear import compiles_shapes, round_up
-from hf_semisup.fast.output_layer import OutputLayer
+from hf_semisup.fast.next_tokens import NextTokens
 from hf_semisup.fast.transfer import steps_per_wait, upload
 
 
@@ -39,7 +39,7 @@ class SearchBatch:
     def __init__(
         self,
         decoder: Decoder,
-        output_layer: OutputLayer,
+        next_tokens: NextTokens,
         start: Tensor,
         limits: list[int],
         settings: GenerationConfig,
@@ -49,15 +49,13 @@ class SearchBatch:
         self.limits, self.max_steps, self.sentences = np.array(limits), max(limits), np.arange(len(limits))
         self._ends: list[int] = np.ravel(settings.eos_token_id).tolist()
         banned, self._processors = _split_bans(processors, settings, self._ends)
-        if output_layer.is_approximate and not self._processors:  # those need the whole vocabulary
-            output_layer = output_layer.shortlist
-        self._output_layer, self.columns = output_layer, len(output_layer.weight)
-        if output_layer.tokens is not None:
-            banned = np.flatnonzero(np.isin(output_layer.tokens, banned)).tolist()
+        self._next_tokens = next_tokens if self._processors else next_tokens.shortlist  # they need every token
+        self.columns = len(self._next_tokens.layer.weight)
+        if self._next_tokens.tokens is not None:
+            banned = np.flatnonzero(np.isin(self._next_tokens.tokens, banned)).tolist()
         self._banned = upload(np.array(banned), start.device) if banned else None
         self.tokens = start  # [sentences, beams]
         self._prefixes = start[..., None]  # kept up only for the processors
-        self._buffer = output_layer.buffer(0)
 
     def widen(self, beams: int) -> None:
         self.tokens, self._prefixes = self.tokens.expand(-1, beams), self._prefixes.expand(-1, beams, -1)
@@ -65,18 +63,15 @@ class SearchBatch:
     def next_scores(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """Take a step. Gives blocks of sentences, each with two arrays of [sentences, beams, columns].
 
-        The first is the model's own log-probabilities, and the second what the settings make of them. Both last only
-        until the next block.
+        The first is the model's own log-probabilities, and the second what the settings make of them.
         """
         count, beams = self.tokens.shape
         hidden = self._decoder.step(self.tokens)
-        blocks = -(-len(hidden) // self._output_layer.block_rows)
+        blocks = -(-len(hidden) // self._next_tokens.layer.block_rows)
         size = round_up(-(-count // blocks))
-        if len(self._buffer) < min(size, count) * beams:
-            self._buffer = self._output_layer.buffer(min(size, count) * beams)
         for first in range(0, count, size):
             block, rows = slice(first, first + size), hidden[first * beams : (first + size) * beams]
-            own = scores = self._output_layer.log_softmax(rows, self._buffer[: len(rows)])
+            own = scores = self._next_tokens.log_probs(rows)
             if self._banned is not None:
                 own.index_fill_(1, self._banned, -torch.inf)
             for processor in self._processors:
@@ -84,7 +79,7 @@ class SearchBatch:
             yield block, own.view(-1, beams, self.columns), scores.unflatten(0, (-1, beams))
 
     def tokens_of(self, columns: Tensor) -> Tensor:
-        return columns if self._output_layer.tokens is None else self._output_layer.tokens[columns]
+        return columns if self._next_tokens.tokens is None else self._next_tokens.tokens[columns]
 
     def append(self, tokens: Tensor, parents: Tensor | None = None) -> None:
         """Both are [sentences, beams]. Without `parents`, each beam continues itself."""
@@ -109,7 +104,7 @@ class SearchBatch:
     def keep(self, is_open: np.ndarray) -> Tensor | slice:
         """Drop ended sentences, by moving the last open ones into their rows. Gives the rows that are now there."""
         count = int(is_open.sum())
-        count = round_up(count) if compiles_shapes(self._output_layer.weight) else count
+        count = round_up(count) if compiles_shapes(self._next_tokens.layer.weight) else count
         if count >= len(is_open):
             return slice(None)
         moved = count + np.flatnonzero(is_open[count:])

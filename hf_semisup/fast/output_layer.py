@@ -1,6 +1,6 @@
 """The output layer, in blocks small enough for the processor's cache."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,14 +10,13 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from hf_semisup.fast.kernels import Function, large_cast, large_empty
-from hf_semisup.fast.linear import compute_dtype, gains_from_int8, int8_linear, packed_linear
+from hf_semisup.fast.linear import compute_dtype, packed_linear
 
 # Logits made at once, and kept for the backward pass. Past the second figure they are made again instead.
 _CPU_LOGITS = (1 << 21, 1 << 26)
 _GPU_LOGITS = (1 << 27, 1 << 28)
 _MIN_ROWS = 128
 _FLATTENING = 0.75
-_NEGLIGIBLE_PRIOR = 1e-6  # of all the tokens that a shortlist leaves out, together
 
 
 @dataclass(frozen=True)
@@ -27,18 +26,15 @@ class OutputLayer:
     weight: Tensor
     bias: Tensor | None
     scale: float
-    is_approximate: bool = False  # allows a search int8 products and a shortlist
-    tokens: Tensor | None = None  # which token each row of the weight stands for, if it is a shortlist
 
     @classmethod
-    def of(cls, model: PreTrainedModel, is_approximate: bool = False) -> "OutputLayer":
+    def of(cls, model: PreTrainedModel) -> "OutputLayer":
         bias = getattr(model, "final_logits_bias", None)
         scaled = getattr(model.config, "scale_decoder_outputs", False)
         return cls(
             model.get_output_embeddings().weight,
             bias[0] if bias is not None and (not bias.is_cpu or bias.any()) else None,
             model.config.d_model**-0.5 if scaled else 1.0,
-            is_approximate,
         )
 
     @cached_property
@@ -47,10 +43,10 @@ class OutputLayer:
 
     @cached_property
     def _project(self) -> Function:
-        if self.is_approximate and gains_from_int8(self.weight):
-            # A softmax ignores what all rows have in common, and in T5 that would take up most of the bits.
-            return int8_linear(self.weight, self.bias, self.weight.mean(0))
-        return packed_linear(self.cast_weight, self.bias)
+        if self.cast_weight.dtype == torch.float32:
+            return packed_linear(self.weight, self.bias)
+        bias = None if self.bias is None else self.bias.to(self.cast_weight.dtype)  # packing would cost what it saves
+        return lambda hidden: torch.nn.functional.linear(hidden.to(self.cast_weight.dtype), self.cast_weight, bias)
 
     @cached_property
     def dtype(self) -> torch.dtype:
@@ -77,15 +73,6 @@ class OutputLayer:
         for block, into in zip(hidden.split(self._rows[0]), out.split(self._rows[0]), strict=True):
             torch.log_softmax(self._project(block).to(self.dtype), -1, out=into)
         return out
-
-    @cached_property
-    def shortlist(self) -> "OutputLayer":
-        """Without the tokens that the bias all but rules out: in a new model, those of the other language."""
-        if self.bias is None or not self.bias.is_cpu:
-            return self
-        priors, order = self.bias.double().softmax(0).sort(stable=True)
-        kept = order[priors.cumsum(0) > _NEGLIGIBLE_PRIOR].sort().values
-        return replace(self, weight=self.weight[kept], bias=self.bias[kept], tokens=kept)
 
     def sampled(self, labels: Tensor, size: int) -> tuple["OutputLayer", Tensor]:
         """An output layer of at least `size` tokens, the labels among them, and the labels' places in it.
