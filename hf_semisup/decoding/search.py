@@ -8,7 +8,7 @@ from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.models.tokens import Hypothesis
 
 # A batch holds at most this many beams, and beams times source tokens.
-_CPU_BATCH = (1_024, 16_384)
+_CPU_BATCH = (512, 16_384)
 _ACCELERATOR_BATCH = (16_384, 1 << 20)
 _USUAL_BYTES = 1 << 31
 _LOGIT_COPIES = 3

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from hf_semisup.fast.kernels import dropout
 
 _ALIGNMENT = 16
+_VECTOR = 16
 
 
 class Heads(NamedTuple):
@@ -25,6 +26,14 @@ def attention_dtype(states: Tensor) -> torch.dtype:
     return torch.promote_types(states.dtype, torch.float32) if states.is_cpu else states.dtype
 
 
+def short_softmax(scores: Tensor) -> Tensor:
+    """Over the last axis. A CPU takes ten times as long over a row that does not fill one of its vectors."""
+    length = scores.shape[-1]
+    if length >= _VECTOR:
+        return scores.softmax(-1)
+    return nn.functional.pad(scores, (0, _VECTOR - length), value=-torch.inf).softmax(-1)[..., :length]
+
+
 def attention(heads: Heads, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     """From [groups, heads, length, head width] to [groups * length, heads * head width]."""
     if query.is_cpu:  # plain products are quicker there than the fused kernel
@@ -32,7 +41,7 @@ def attention(heads: Heads, query: Tensor, key: Tensor, value: Tensor, bias: Ten
         with torch.autocast("cpu", enabled=False):
             scores = next(parts) @ next(parts).mT
             scores = scores * heads.scale if bias is None else torch.add(bias, scores, alpha=heads.scale)
-            output = dropout(scores.softmax(3), heads.dropout) @ next(parts)
+            output = dropout(short_softmax(scores), heads.dropout) @ next(parts)
         output = output.transpose(1, 2).to(query.dtype, memory_format=torch.contiguous_format)
     else:
         output = nn.functional.scaled_dot_product_attention(query, key, value, bias, heads.dropout, scale=heads.scale)

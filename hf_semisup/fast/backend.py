@@ -91,7 +91,7 @@ def _search(
     """As if each sentence were alone, with its limit as `max_new_tokens`."""
     tokens, real = padded(sources, direction.pad_token)
     weight = next_tokens.layer.weight
-    arrays = Packing.of_sources(real, weight), tokens, real.cumsum().reshape(real.shape) - 1, real
+    arrays = Packing.of_sources(real, weight), tokens, real
 
     def loop(
         model: PreTrainedModel,
@@ -100,9 +100,9 @@ def _search(
         generation_config: GenerationConfig,
         **model_kwargs: Any,
     ) -> list[list[Hypothesis]]:
-        packing, read, places, is_real = upload(arrays, input_ids.device)
+        packing, read, is_real = upload(arrays, input_ids.device)
         encoded = run_packed(encoder, read, packing)
-        started = Decoder(decoder, encoded, places, is_real, generation_config.num_beams, max(limits))
+        started = Decoder(decoder, encoded, is_real, generation_config.num_beams, max(limits))
         start = input_ids[:1].expand(len(sources), 1)
         batch = SearchBatch(started, next_tokens, start, limits, generation_config, logits_processor)
         return greedy_search(batch) if generation_config.num_beams == 1 else beam_search(batch, generation_config)

@@ -111,8 +111,8 @@ class SearchBatch:
         holes, order = np.flatnonzero(~is_open[:count])[: len(moved)], np.arange(count)
         order[holes] = moved
         self.sentences = self.sentences[order]
-        kept, *moves = upload((order, holes, moved), self.tokens.device)
-        self._cache.shrink(count, *moves)
+        kept, filled = upload((order, holes), self.tokens.device)
+        self._cache.shrink(kept, filled)
         self.tokens, self._prefixes = self.tokens[kept], self._prefixes[kept]
         return kept
 

@@ -1,26 +1,44 @@
 """A decoder that takes one step at a time."""
 
-import torch
-from torch import Tensor, nn
+from typing import Protocol
 
-from hf_semisup.fast.attention import attention_dtype
-from hf_semisup.fast.decoder_cache import DecoderCache
-from hf_semisup.fast.stack import Stack
+import torch
+from torch import Tensor
+
+from hf_semisup.fast.indexed_cache import IndexedCache
+from hf_semisup.fast.masked_cache import MaskedCache
+from hf_semisup.fast.stack import Layout, Stack
+
+
+class Cache(Layout, Protocol):
+    """The keys and values of a batch's sources and of its beams so far. The first step may have just one beam.
+
+    It is made from each layer's [tokens, keys and values] of the source, which of [sentences, longest] tokens are
+    `real`, the numbers of heads and beams, and T5's position bias as [heads, distances from the farthest to 0].
+    """
+
+    steps: int
+
+    def begin_step(self, beams: int) -> None: ...
+
+    def follow(self, parents: Tensor) -> None:
+        """Beam b of sentence s continues beam `parents[s, b]`."""
+
+    def shrink(self, kept: Tensor, holes: Tensor) -> None:
+        """Row r takes the sentence of row `kept[r]`, which is its own unless r is among the `holes`."""
 
 
 class Decoder:
-    """For one batch. `encoded` is [tokens, width]. `places` in it, and which are `real`, are [sentences, tokens]."""
+    """For one batch. `encoded` is [tokens, width], of those in [sentences, longest] that are `real`."""
 
-    def __init__(self, stack: Stack, encoded: Tensor, places: Tensor, real: Tensor, beams: int, max_steps: int) -> None:
+    def __init__(self, stack: Stack, encoded: Tensor, real: Tensor, beams: int, max_steps: int) -> None:
         self._stack, position_bias = stack, None
-        self._positions = stack.positions(places.new_full((1, max_steps), -1))  # anything but padding
+        self._positions = stack.positions(real.new_full((1, max_steps), -1, dtype=torch.long))  # anything but padding
         if stack.relative_bias:
             position_bias = stack.relative_bias(1, max_steps, past_seen_tokens=max_steps - 1)[0, :, 0]
-        parts = torch.arange(2 * stack.heads, device=places.device).view(2, 1, -1, 1)
-        order = parts.add(places[:, None], alpha=parts.numel())  # [keys and values, sentences, heads, tokens]
-        projected = (stack.source(layer, encoded).view(len(encoded) * parts.numel(), -1) for layer in range(len(stack)))
-        source = [nn.functional.embedding(order, one.to(attention_dtype(one))) for one in projected]
-        self.cache = DecoderCache(source, real, beams, position_bias)
+        source = (stack.source(layer, encoded) for layer in range(len(stack)))
+        kind = IndexedCache if encoded.is_cpu else MaskedCache
+        self.cache: Cache = kind(source, real, stack.heads, beams, position_bias)
 
     def step(self, tokens: Tensor) -> Tensor:
         """[sentences, beams] tokens to [sentences * beams, width] hidden states."""

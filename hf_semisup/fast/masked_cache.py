@@ -1,8 +1,10 @@
-"""What the decoder remembers during a search, and its attention to that.
+"""What the decoder remembers during a search on an accelerator, and its attention to that.
 
 A sentence's beams are the positions of one query. They read one copy of the source, and one pool of past keys and
 values, in which a mask shows each beam its own ancestors. So nothing is copied when beams change places.
 """
+
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -12,14 +14,16 @@ from hf_semisup.fast.attention import Heads, as_bias, attention, empty_bias
 _FIRST_STEPS = 16
 
 
-class DecoderCache:
-    """For `width` beams a sentence, though the first step may have just one."""
+class MaskedCache:
+    """See `decoder.Cache`."""
 
-    def __init__(self, source: list[Tensor], real: Tensor, width: int, position_bias: Tensor | None) -> None:
-        """Each layer's `source` is [keys and values, sentences, heads, tokens, head width].
-
-        `real` is [sentences, tokens]. `position_bias` is T5's: [heads, distances from the farthest to 0].
-        """
+    def __init__(
+        self, projected: Iterable[Tensor], real: Tensor, heads: int, width: int, position_bias: Tensor | None
+    ) -> None:
+        places = real.flatten().cumsum(0).view_as(real) - 1
+        parts = torch.arange(2 * heads, device=real.device).view(2, 1, -1, 1)
+        order = parts.add(places[:, None], alpha=2 * heads)  # [keys and values, sentences, heads, tokens]
+        source = [nn.functional.embedding(order, one.view(len(one) * 2 * heads, -1)) for one in projected]
         self.steps, self._width, self._source = 0, width, source
         dtype, device = source[0].dtype, real.device
         self._source_bias = as_bias(real[:, None, None], dtype)
@@ -65,11 +69,10 @@ class DecoderCache:
         return attention(heads, folded, keys, values, self._source_bias)
 
     def follow(self, parents: Tensor) -> None:
-        """Beam b of sentence s continues beam `parents[s, b]`."""
         self._ancestors = self._ancestors.gather(2, parents[:, None, :, None].expand_as(self._ancestors))
 
-    def shrink(self, count: int, holes: Tensor, moved: Tensor) -> None:
-        """Keep the first `count` sentences, after putting those at `moved` in the place of those at `holes`."""
+    def shrink(self, kept: Tensor, holes: Tensor) -> None:
+        count, moved = len(kept), kept[holes]
         if len(holes):
             for states in (*self._source, *(one[..., : self.steps * self._width, :] for one in self._past)):
                 states[:, holes] = states[:, moved]
