@@ -8,10 +8,11 @@ from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.models.tokens import Hypothesis
 
 # A batch holds at most this many beams, and beams times source tokens.
-_CPU_BATCH = (512, 16_384)
+_CPU_BATCH = (1_024, 16_384)
 _ACCELERATOR_BATCH = (16_384, 1 << 20)
 _USUAL_BYTES = 1 << 31
 _LOGIT_COPIES = 3
+_WORTH_APPROXIMATING = 2_048  # beams times source tokens; fewer do not repay the rounding of the weights
 
 
 def _spare_bytes(device: torch.device) -> int:
@@ -43,11 +44,13 @@ def search(
 ) -> list[list[Hypothesis]]:
     """Each source's hypotheses, best first, of at most its limit in tokens. No result depends on the other sources.
 
-    `approximate` lets a CPU use int8 products and a shortlist of tokens. Hypotheses and scores then differ a little.
+    `approximate` lets a CPU use int8 products and a shortlist of tokens, if there is enough to search for that to pay.
+    Hypotheses and scores then differ a little.
     """
-    approximate = approximate and has_approximate_search(direction)
     results: list[list[Hypothesis]] = [[] for _ in sources]
     width = max(settings.num_beams, settings.num_return_sequences or 1)
+    is_long = width * sum(map(len, sources)) >= _WORTH_APPROXIMATING
+    approximate = approximate and is_long and has_approximate_search(direction)
     waiting = sorted(range(len(sources)), key=lambda index: -len(sources[index]))
     most = max_sentences or len(sources)
     with (

@@ -11,7 +11,7 @@ from hf_semisup.fast.kernels import Function
 from hf_semisup.fast.linear import gains_from_int8, int8_linear, packed_linear
 from hf_semisup.fast.output_layer import OutputLayer
 
-_NEGLIGIBLE_PRIOR = 1e-6  # of all the tokens that a shortlist leaves out, together
+_NEGLIGIBLE_PRIOR = 1e-4  # of all the tokens that a shortlist leaves out, together
 _SAFE_SUMS = 2.0**-80, 2.0**120
 
 
