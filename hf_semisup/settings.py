@@ -82,7 +82,6 @@ _ACTIVATION_BYTES = 64  # for each token, layer and unit of width
 class Settings(LossSettings, BatchSettings):
     """The value of each option that shapes a run. `SemiSupervisedConfig` explains them."""
 
-    method: str
     backoff: str
     max_oov_ratio: float | None
     max_sentence_tokens: int

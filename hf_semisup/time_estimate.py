@@ -17,6 +17,7 @@ from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.decoding.latents import Candidate, LiveSearch
 from hf_semisup.decoding.search import search
 from hf_semisup.evaluation.calibration import MOST_SENTENCES
+from hf_semisup.methods import AUTOENCODER
 from hf_semisup.models.direction import Tokens
 from hf_semisup.objective.round_trips import Route
 from hf_semisup.objective.routes import routes_for
@@ -42,7 +43,7 @@ class _SimulatedSearch(LiveSearch):
         if self.untrained:
             settings = translator.generation_settings(num_beams=self.k, suppress_tokens=list(translator.end_tokens))
             limits = [round(len(row) * _BEAM_OVERRUN) for row in translator.encode_targets(texts[: len(searched)])]
-            search(translator, searched, limits, settings)
+            search(translator, searched, limits, settings, approximate=self.approximate)
         else:
             super().candidates(sentences, searched)
         # Beams share about half of their tokens.
@@ -64,7 +65,8 @@ def _simulated_routes(run: TrainingRun, k: int, steps: int) -> dict[str, Route]:
         pairs = tuple(zip(map(len, route.translator.encode_sources(list(sources))), targets, strict=True))
         kept, drawn = corpora.counts[f"{side}_monolingual"].kept, steps * run.batches.stream_size.count
         share = kept / drawn if settings.frozen_translator else 1
-        routes[side] = replace(route, source=_SimulatedSearch(route.translator, k, False, untrained, share, pairs))
+        live = _SimulatedSearch(route.translator, k, False, untrained, share, pairs)
+        routes[side] = replace(route, source=replace(live, approximate=settings.method != AUTOENCODER))
     return routes
 
 

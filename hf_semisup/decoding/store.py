@@ -4,6 +4,7 @@ import hashlib
 import json
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -47,7 +48,7 @@ class StoredLatents:
         model = type(like.model).from_pretrained(snapshot / "model", dtype=like.model.dtype).to(like.model.device)
         self.translator = Direction(model, like.tokenizer)
         self.translator.fast_path = like.fast_path
-        self._search = LiveSearch(self.translator, live.k, live.sampled)
+        self._search = replace(live, translator=self.translator)
         self._path = snapshot / f"{'sample' if live.sampled else 'beam'}-{live.k}.sqlite"
         self.searched = 0
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hf_semisup.decoding.latents import BackoffSearch, LatentSource, LiveSearch
 from hf_semisup.decoding.store import StoredLatents, freeze
+from hf_semisup.methods import AUTOENCODER
 from hf_semisup.objective.corpora import Corpora
 from hf_semisup.objective.round_trips import Route
 from hf_semisup.objective.step_loss import LossSettings
@@ -20,7 +21,7 @@ def routes_for(
     routes = {}
     for side in corpora.monolingual:
         translator, reconstructor = corpora.directions_of(side)
-        live = LiveSearch(translator, k, sampled=settings.latent_search == "sample")
+        live = LiveSearch(translator, k, settings.latent_search == "sample", approximate=settings.method != AUTOENCODER)
         source: LatentSource = live
         if settings.frozen_translator:
             snapshots[side] = snapshots.get(side) or freeze(translator, store)

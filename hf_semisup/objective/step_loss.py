@@ -44,6 +44,7 @@ _SYNTHETIC_LEARNERS = {"source": ["forward"], "target": ["reverse"], "both": ["f
 class LossSettings(Method):
     """The options that shape a step's loss. `SemiSupervisedConfig` explains them."""
 
+    method: str
     sampled_softmax: int
     latent_search: str
     synthetic_weight: float
