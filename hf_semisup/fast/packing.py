@@ -15,14 +15,15 @@ from hf_semisup.fast.linear import compiles_shapes
 from hf_semisup.fast.stack import Stack
 
 _ROUND_TO = 64
-_SMALLEST_BAND = 12
+_SMALLEST_BAND = 16
+_BANDS_PER_DOUBLING = 2
 
 
 def _bands(sizes: np.ndarray, weight: Tensor) -> list[np.ndarray]:
     """Groups of like size. A CPU spends as long on attention's padding as on text, and a GPU longer on another call."""
     if not weight.is_cpu:
         return [np.arange(len(sizes))]
-    ranks = np.ceil(np.log2(sizes.clip(min=_SMALLEST_BAND) / _SMALLEST_BAND))
+    ranks = np.ceil(_BANDS_PER_DOUBLING * np.log2(sizes.clip(min=_SMALLEST_BAND) / _SMALLEST_BAND))
     return [np.flatnonzero(ranks == rank) for rank in np.unique(ranks)]
 
 
