@@ -103,12 +103,12 @@ class Stack:
             self._layers = [_t5_layer(block, linear) for block in module.block]
             self.heads, self._scale, self.relative_bias = attention.n_heads, 1.0, attention.compute_bias
             self._final_norm = _rms_norm(module.final_layer_norm)
-            self._first_dropout = self._last_dropout = module.dropout.p
+            self._first_dropout, self._last_dropout, self._layer_drop = module.dropout.p, module.dropout.p, 0.0
         else:
             attention = module.layers[0].self_attn
             self._layers = [_bart_layer(layer, linear) for layer in module.layers]
             self.heads, self._scale = attention.num_heads, attention.scaling
-            self._first_dropout, self._last_dropout = module.dropout, 0.0
+            self._first_dropout, self._last_dropout, self._layer_drop = module.dropout, 0.0, module.layerdrop
 
     def positions(self, tokens: Tensor) -> Tensor | None:
         """What is added to the embeddings of [rows, length] tokens: [length, width], or [rows * length, width]."""
@@ -131,14 +131,14 @@ class Stack:
 
     def __call__(self, tokens: Tensor, positions: Tensor | None, layout: Layout) -> Tensor:
         """[tokens] to [tokens, width]."""
-        training, layer_drop = self._module.training, getattr(self._module, "layerdrop", 0.0)
+        training = self._module.training
         hidden = embedded(self._module.embed_tokens, tokens)
         if positions is not None:
             hidden = torch.add(positions, hidden, alpha=self._embedding_scale)
         hidden = self._embedding_norm(hidden) if self._embedding_norm else hidden
         hidden = dropout(hidden, self._first_dropout, training)
         for index, layer in enumerate(self._layers):
-            if training and layer_drop and torch.rand(()) < layer_drop:
+            if training and self._layer_drop and torch.rand(()) < self._layer_drop:
                 continue
             attentions = (layout.attend_to_own, layout.attend_to_source)[: len(layer.sublayers) - 1]
             for part, attend in zip(layer.sublayers, (*attentions, None), strict=True):

@@ -1,10 +1,12 @@
 """Each fast path against stock transformers."""
 
+import itertools
 import random
 
 import pytest
 import torch
 
+from hf_semisup.decoding import latents
 from hf_semisup.decoding.backends import has_fast_path
 from hf_semisup.decoding.latents import LiveSearch
 from hf_semisup.decoding.scoring import log_probs
@@ -12,9 +14,13 @@ from hf_semisup.decoding.search import search
 from hf_semisup.decoding.translation import translate
 from hf_semisup.fast import backend, output_layer
 from hf_semisup.fast.beam import best_continuations
+from hf_semisup.fast.indexed_cache import IndexedCache
 from hf_semisup.fast.kernels import dropout
+from hf_semisup.fast.masked_cache import MaskedCache
+from hf_semisup.fast.next_tokens import NextTokens
 from hf_semisup.fast.packing import Packing
 from hf_semisup.hardware import best_device
+from hf_semisup.models.lora import add_adapters
 from hf_semisup.models.tokens import padded
 from tests.tiny import (
     FAMILIES,
@@ -61,7 +67,7 @@ def test_scores_and_gradients_equal_the_models_forward(direction, inputs, score)
 
 def test_sentences_of_very_different_lengths_score_as_each_does_alone(direction):
     generator = random.Random(0)
-    texts = [" ".join(generator.choices(["a", "cat", "the"], k=count)) for count in (1, 1, 2, 4, 7, 12)]
+    texts = [" ".join(generator.choices(["a", "cat", "the"], k=count)) for count in (1, 1, 2, 7, 17, 24)]
     sources, targets = texts + texts[:2], generator.choices(texts, k=8)
     examples = list(zip(direction.encode_sources(sources), direction.encode_targets(targets), strict=True))
     real = padded([source for source, _ in examples], 0)[1]
@@ -70,6 +76,47 @@ def test_sentences_of_very_different_lengths_score_as_each_does_alone(direction)
     expected = torch.cat([stock_log_probs(direction, [example]) for example in examples])
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4)
     assert_close(*(autograd_gradient(direction.model, scores.sum()) for scores in (found, expected)))
+
+
+def test_dropout_and_layer_drop_act_where_the_models_own_do(direction, monkeypatch):
+    """Each dropout gets a rate of its own, and in place of a random mask it bends its input by that rate."""
+
+    def bent(inputs, p=0.5, training=True, inplace=False):
+        return inputs + p * training * inputs.square().tanh()
+
+    model = direction.model.cpu().train()
+    model.set_attn_implementation("eager")
+    rates = (rate / 100 for rate in itertools.count(1))
+    for module in model.modules():
+        getattr(module, "config", model.config)._attn_implementation = "eager"
+        for name in ("p", "dropout", "activation_dropout"):
+            if isinstance(vars(module).get(name), float):
+                setattr(module, name, next(rates))
+    model.get_encoder().layerdrop = 0.5
+    for name in ("torch.nn.functional", "hf_semisup.fast.stack", "hf_semisup.fast.attention"):
+        monkeypatch.setattr(f"{name}.dropout", bent)
+    examples, found = (
+        list(zip(direction.encode_sources(SENTENCES), direction.encode_targets(SENTENCES), strict=True)),
+        [],
+    )
+    for score in (packed_log_probs, stock_log_probs):
+        torch.manual_seed(0)  # which drops one layer of the two
+        found.append(score(direction, examples))
+    torch.testing.assert_close(*found, rtol=1e-5, atol=1e-4)
+    model.eval()
+    assert not torch.allclose(found[0], packed_log_probs(direction, examples))
+
+
+def test_large_tables_gather_the_stock_gradient_over_several_passes(direction, monkeypatch):
+    monkeypatch.setattr("hf_semisup.fast.kernels._LARGE_BYTES", 1)
+    sources, gradients = direction.encode_sources(SENTENCES), []
+    examples = [([direction.pad_token, *source], source) for source in sources]
+    for score in (packed_log_probs, stock_log_probs):
+        direction.model.zero_grad()
+        for part in (examples[:2], examples[2:]):
+            score(direction, part).sum().backward()
+        gradients.append({name: one.grad for name, one in direction.model.named_parameters() if one.requires_grad})
+    assert_close(*gradients)
 
 
 def test_a_sampled_softmax_has_the_whole_sum_and_nearly_its_gradient_on_average():
@@ -126,11 +173,66 @@ def test_onednn_products_and_rounded_shapes_change_no_result(direction, monkeypa
     assert found[0] == found[1]
 
 
-def test_searched_log_probs_are_the_models_own(direction):
-    sources = direction.encode_sources(SENTENCES)
-    found = search(
-        direction, sources, [8] * len(sources), direction.generation_settings(num_beams=3, num_return_sequences=3)
+def test_an_accelerators_cache_finds_the_same_beams(direction, monkeypatch):
+    sources, found = direction.encode_sources(SENTENCES), []
+    for cache in (IndexedCache, MaskedCache):
+        monkeypatch.setattr("hf_semisup.fast.decoder.IndexedCache", cache)
+        monkeypatch.setattr(f"{cache.__module__}._FIRST_STEPS", 2)
+        settings = direction.generation_settings(num_beams=3, num_return_sequences=3)
+        found.append([[one.tokens for one in row] for row in search(direction, sources, [3, 12, 8, 9, 1], settings)])
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("shift", [0, 200, -200])
+def test_next_tokens_have_their_log_softmax_however_large_the_logits(shift):
+    weight, bias, hidden = torch.randn(50, 4), torch.randn(50) + shift, torch.randn(3, 4)
+    found = NextTokens(output_layer.OutputLayer(weight, bias, 0.5), False).log_probs(hidden)
+    torch.testing.assert_close(found, (hidden / 2 @ weight.T + bias).log_softmax(1), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_an_approximate_search_stays_near_the_exact_one(pair, corpus, monkeypatch, k):
+    monkeypatch.setattr("hf_semisup.fast.linear._WORTH_INT8", 0)
+    monkeypatch.setattr("hf_semisup.decoding.search._WORTH_APPROXIMATING", 0)
+    direction, sentences = pair.directions["reverse"], lines(corpus / "mono.en")[:40]
+    sources = direction.encode_sources(sentences)
+    exact, found = (
+        LiveSearch(direction, k, approximate=is_on).candidates(sentences, sources) for is_on in (False, True)
     )
+    same = [(one[0], other[0]) for one, other in zip(found, exact, strict=True) if one[0].tokens == other[0].tokens]
+    assert len(same) >= 32
+    assert 0 < max(abs(one.log_prob - other.log_prob) for one, other in same) < 0.5
+
+
+@pytest.mark.parametrize(("method", "expected"), [("autoencoder", {False}), ("round-trip", {True})])
+def test_only_the_papers_method_needs_an_exact_search(pair, rows, corpus, tmp_path, monkeypatch, method, expected):
+    asked = set()
+    monkeypatch.setattr(latents, "search", lambda *given, approximate: asked.add(approximate) or search(*given))
+    data = {"train_dataset": rows[:2], "target_monolingual": lines(corpus / "mono.en")[:2]}
+    step_gradient(pair, tmp_path, data, method=method, k=2)
+    assert asked == expected
+
+
+def test_a_search_sees_lora_adapters(direction):
+    add_adapters(direction.model, 2, None)
+    for name, weight in direction.model.named_parameters():
+        if "lora_B" in name:
+            weight.data.normal_(std=0.2)
+    [source], settings = direction.encode_sources(SENTENCES[:1]), {"num_beams": 2, "num_return_sequences": 2}
+    [found] = search(direction, [source], [6], direction.generation_settings(**settings))
+    assert [one.tokens for one in found] == stock_beams(direction, source, 6, **settings)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"renormalize_logits": True, "bad_words_ids": [[1]]}, {"forced_bos_token_id": 70}],
+    ids=["plain", "OPUS-MT", "NLLB"],
+)
+@pytest.mark.parametrize("k", [1, 3])
+def test_searched_log_probs_are_the_models_own(direction, settings, k):
+    sources = direction.encode_sources(SENTENCES)
+    settings = direction.generation_settings(num_beams=k, num_return_sequences=k, **settings)
+    found = search(direction, sources, [8] * len(sources), settings)
     examples = [(source, one.tokens) for source, row in zip(sources, found, strict=True) for one in row]
     expected = stock_log_probs(direction, examples).tolist()
     assert [one.log_prob for row in found for one in row] == pytest.approx(expected, abs=1e-3)
