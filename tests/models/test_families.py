@@ -46,12 +46,6 @@ class Prefixed(Stock):
         super().__init__(model or AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder))
         self.prefix = prefix
 
-    def score(self, inputs, outputs):
-        return super().score([self.prefix + text for text in inputs], outputs)
-
-    def latents(self, sentences, k):
-        return super().latents([self.prefix + text for text in sentences], k)
-
 
 @pytest.mark.parametrize(
     "families",

@@ -101,6 +101,7 @@ def test_only_the_translator_practises_and_it_does_so_before_it_is_frozen(pair, 
             with_kwargs=True,
         )
     args = config(tmp_path, method="reverse-self-training", max_steps=5, per_device_train_batch_size=4)
+    args.fast_path = False  # which would pass the hooks by
     data = {"train_dataset": rows[:4], "target_monolingual": [row["en"] for row in rows[:4]]}
     trainer = SemiSupervisedTrainer(pair, args, backoff=lambda *_: "qq", **data)
     trainer.train()
