@@ -63,7 +63,8 @@ def embedded(embedding: nn.Module, tokens: Tensor) -> Tensor:
 
 def _gelu_new(inputs: Tensor) -> Tensor:
     # A CPU takes six times as long over the tanh form, and the two differ by less than bfloat16 rounds it.
-    return nn.functional.gelu(inputs, approximate="none" if inputs.is_cpu and inputs.itemsize < 4 else "tanh")
+    is_rounded = inputs.is_cpu and torch.is_autocast_enabled("cpu")
+    return nn.functional.gelu(inputs, approximate="none" if is_rounded else "tanh")
 
 
 def quick_activation(module: nn.Module) -> Function:

@@ -14,6 +14,7 @@ _WEIGHTS_AT_ONCE = 1 << 17
 _WORTH_INT8 = 1 << 17  # weights in a layer; a smaller one gains less than it takes to round its inputs
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _HAS_WIDE_ONEDNN = _HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_HAS_ONEDNN_BF16 = _HAS_WIDE_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def round_up(count: int) -> int:
@@ -28,13 +29,16 @@ def compute_dtype(weight: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
 
 
-def _can_pack(weight: Tensor) -> bool:
-    return weight.is_cpu and _HAS_WIDE_ONEDNN and compute_dtype(weight) in (torch.float32, torch.bfloat16)
+def _has_onednn_product(weight: Tensor) -> bool:
+    """Stock float32 products go to MKL, which uses no AVX-512 on AMD processors."""
+    dtype = compute_dtype(weight)
+    is_offered = dtype == torch.float32 or (dtype == torch.bfloat16 and _HAS_ONEDNN_BF16)
+    return weight.is_cpu and _HAS_WIDE_ONEDNN and is_offered
 
 
 def compiles_shapes(weight: Tensor) -> bool:
     """Whether products with this weight go to oneDNN, so that row counts are worth rounding."""
-    return _can_pack(weight) or (weight.is_cpu and compute_dtype(weight).itemsize < 4)
+    return _has_onednn_product(weight) or (weight.is_cpu and compute_dtype(weight).itemsize < 4)
 
 
 def gains_from_int8(weight: Tensor) -> bool:
@@ -76,13 +80,20 @@ def int8_linear(weight: Tensor, bias: Tensor | None, offset: Tensor | float = 0.
     return linear
 
 
+def product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A linear layer in the precision of its weight."""
+    inputs, bias = inputs.to(weight.dtype), None if bias is None else bias.to(weight.dtype)
+    if torch.is_grad_enabled() or not _has_onednn_product(weight):
+        return nn.functional.linear(inputs, weight, bias)
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
 def packed_linear(weight: Tensor, bias: Tensor | None) -> Function:
-    """Without gradients, its weights cast or packed once."""
+    """Without gradients, its weights cast and packed once."""
     dtype = compute_dtype(weight)
     cast_weight, cast_bias = large_cast(weight, dtype), None if bias is None else bias.detach().to(dtype)
-    if not _can_pack(weight) or (dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+    if not _has_onednn_product(weight):
         return lambda inputs: nn.functional.linear(inputs.to(dtype), cast_weight, cast_bias)
-    # Stock float32 products go to MKL, which uses no AVX-512 on AMD processors.
     packed = torch.ops.mkldnn._reorder_linear_weight(cast_weight, _ROWS_HINT)
     return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs.to(dtype), packed, cast_bias, "none", [], "")
 
@@ -104,7 +115,7 @@ def training_linear(*layers: Any) -> Function:
 
     def fused(inputs: Tensor) -> Tensor:
         dtype = compute_dtype(layers[0].weight)
-        return nn.functional.linear(inputs, _joined([layer.weight.to(dtype) for layer in layers]), _bias(layers))
+        return product(inputs, _joined([layer.weight.to(dtype) for layer in layers]), _bias(layers))
 
     return fused if all(map(_is_plain, layers)) else lambda inputs: _joined([layer(inputs) for layer in layers], -1)
 

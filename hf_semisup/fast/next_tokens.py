@@ -2,26 +2,27 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import e, log2
+from math import log
 
 import torch
 from torch import Tensor
 
 from hf_semisup.fast.kernels import Function
-from hf_semisup.fast.linear import gains_from_int8, int8_linear, packed_linear
+from hf_semisup.fast.linear import compute_dtype, gains_from_int8, int8_linear, packed_linear
 from hf_semisup.fast.output_layer import OutputLayer
 
 _NEGLIGIBLE_PRIOR = 1e-4  # of all the tokens that a shortlist leaves out, together
+_CACHED_LOGITS = 1 << 17
 _SAFE_SUMS = 2.0**-80, 2.0**120
 
 
-def _log_softmax_in_place(logits: Tensor) -> Tensor:
-    """A CPU's `exp2` is far quicker than its softmax. It needs no shift by the maximum unless the logits are large."""
-    if logits.is_cpu and logits.dtype == torch.float32:
-        sums = (logits * log2(e)).exp2_().sum(1, keepdim=True)
-        if sums.equal(sums.clamp(*_SAFE_SUMS)):
-            return logits.sub_(sums.log_())
-    return torch.log_softmax(logits, 1, out=logits)
+def _log_softmax_of_bits(logits: Tensor) -> Tensor:
+    """In place, from logits to base 2. `exp2` needs no shift by the maximum unless they are large."""
+    blocks = logits.split(max(_CACHED_LOGITS // logits.shape[1], 1))
+    sums = torch.cat([rows.exp2().sum(1, keepdim=True) for rows in blocks])
+    if sums.equal(sums.clamp(*_SAFE_SUMS)):
+        return torch.add(sums.log_().neg_(), logits, alpha=log(2), out=logits)
+    return torch.log_softmax(logits.mul_(log(2)), 1, out=logits)
 
 
 @dataclass(frozen=True)
@@ -33,17 +34,21 @@ class NextTokens:
     tokens: Tensor | None = None  # which token each column stands for, if it is a shortlist
 
     @cached_property
-    def _project(self) -> Function:
-        weight, bias = self.layer.weight, self.layer.bias
-        if self.is_approximate and gains_from_int8(weight):
-            # A softmax ignores what all rows have in common, and in T5 that would take up most of the bits.
-            return int8_linear(weight, bias, weight.mean(0))
-        return packed_linear(weight, bias)
+    def log_probs(self) -> Function:
+        """From [rows, width] to [rows, columns]."""
+        weight, bias, dtype = self.layer.weight, self.layer.bias, self.layer.dtype
+        is_int8 = self.is_approximate and gains_from_int8(weight)
+        in_bits = is_int8 or (weight.is_cpu and compute_dtype(weight) == torch.float32)  # `exp2` is far quicker there
+        unit = 1 / log(2) if in_bits else 1.0
+        bias, scale = None if bias is None else bias * unit, self.layer.scale * unit
+        # A softmax ignores what all rows have in common, and in T5 that would take up most of int8's bits.
+        project = int8_linear(weight, bias, weight.mean(0)) if is_int8 else packed_linear(weight, bias)
 
-    def log_probs(self, hidden: Tensor) -> Tensor:
-        """[rows, width] to [rows, columns]."""
-        logits = self._project(hidden if self.layer.scale == 1 else hidden * self.layer.scale)
-        return _log_softmax_in_place(logits.to(torch.promote_types(logits.dtype, self.layer.dtype)))
+        def log_probs(hidden: Tensor) -> Tensor:
+            logits = project(hidden if scale == 1 else hidden * scale)
+            return _log_softmax_of_bits(logits) if in_bits else logits.log_softmax(1, dtype=dtype)
+
+        return log_probs
 
     @cached_property
     def shortlist(self) -> "NextTokens":

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
-from hf_semisup.fast.kernels import Function, large_cast, large_empty
-from hf_semisup.fast.linear import compute_dtype, packed_linear
+from hf_semisup.fast.kernels import large_cast, large_empty
+from hf_semisup.fast.linear import compute_dtype, product
 
 # Logits made at once, and kept for the backward pass. Past the second figure they are made again instead.
 _CPU_LOGITS = (1 << 21, 1 << 26)
@@ -42,13 +42,6 @@ class OutputLayer:
         return large_cast(self.weight, compute_dtype(self.weight))
 
     @cached_property
-    def _project(self) -> Function:
-        if self.cast_weight.dtype == torch.float32:
-            return packed_linear(self.weight, self.bias)
-        bias = None if self.bias is None else self.bias.to(self.cast_weight.dtype)  # packing would cost what it saves
-        return lambda hidden: torch.nn.functional.linear(hidden.to(self.cast_weight.dtype), self.cast_weight, bias)
-
-    @cached_property
     def dtype(self) -> torch.dtype:
         """Of the log-probabilities. float16 cannot hold small probabilities, and a GPU is not short of time."""
         dtype = compute_dtype(self.weight)
@@ -71,7 +64,7 @@ class OutputLayer:
         """Fill `out` [rows, vocabulary] from `hidden` [rows, width], without gradients."""
         hidden = hidden if self.scale == 1 else hidden * self.scale
         for block, into in zip(hidden.split(self._rows[0]), out.split(self._rows[0]), strict=True):
-            torch.log_softmax(self._project(block).to(self.dtype), -1, out=into)
+            torch.log_softmax(product(block, self.cast_weight, self.bias).to(self.dtype), -1, out=into)
         return out
 
     def sampled(self, labels: Tensor, size: int) -> tuple["OutputLayer", Tensor]:
