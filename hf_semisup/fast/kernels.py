@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 Function = Callable[[Tensor], Tensor]
 
-_LARGE_BYTES = 1 << 22
+_LARGE_BYTES = 1 << 25  # from this size, glibc takes new pages from the system each time
 _CACHE_LINE = 64
 _LEAST_MASK = 1 << 21
 
@@ -25,9 +25,8 @@ def large_empty(shape: Sequence[int], like: Tensor, dtype: torch.dtype | None = 
     if not like.is_cpu or size < _LARGE_BYTES:
         return like.new_empty(shape, dtype=dtype)
     memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return torch.frombuffer(memory, dtype=dtype, count=prod(shape), offset=-memory.ctypes.data % _CACHE_LINE).view(
-        *shape
-    )
+    flat = torch.frombuffer(memory, dtype=dtype, count=prod(shape), offset=-memory.ctypes.data % _CACHE_LINE)
+    return flat.view(*shape).detach()  # autograd adds to no view in place
 
 
 def large_cast(values: Tensor, dtype: torch.dtype) -> Tensor:

@@ -60,7 +60,8 @@ class Packing:
         to_grids = np.concatenate(cells, axis=None)
         from_grids = to_grids.argsort(kind="stable")[-len(inputs) :]
         # Copies of one token round the count up. Nothing reads them.
-        spare = (0, -len(inputs) % _ROUND_TO if compiles_shapes(weight) else 0)
+        step = _ROUND_TO if len(inputs) > 16 * _ROUND_TO else _ROUND_TO // 2
+        spare = (0, -len(inputs) % step if compiles_shapes(weight) else 0)
         arrays = np.pad(inputs, spare), np.pad(from_grids, spare), to_grids.clip(min=0)
         from_input, from_cells, to_cells = map(torch.from_numpy, arrays)
         return cls(from_input, from_cells, to_cells, grids)
