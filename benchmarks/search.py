@@ -72,8 +72,11 @@ def ctranslate2_engine(direction: Direction, k: int, compute_type: str, trial: l
 
     def engine(texts: list[str]) -> list[str]:
         sources = [[names[token] for token in row] for row in direction.encode_sources(texts)]
-        latents = {"beam_size": k, "num_hypotheses": k, "max_decoding_length": 2 * max(map(len, sources)) + 6}
-        found = translator.translate_batch(sources, **options | ({} if k == TRANSLATE else latents))
+        longest = max(map(len, sources))  # the limits are ours, but for the whole batch
+        task = {"max_decoding_length": min(8 * longest + 12, options["max_decoding_length"])}
+        if k != TRANSLATE:
+            task = {"max_decoding_length": 2 * longest + 6, "beam_size": k, "num_hypotheses": k}
+        found = translator.translate_batch(sources, **options | task)
         rows = [[vocabulary[name] for name in row if name in vocabulary] for one in found for row in one.hypotheses]
         return direction.decode(rows)[:: max(k, 1)]
 

@@ -11,6 +11,7 @@ from hf_semisup.fast.kernels import dropout
 
 _ALIGNMENT = 16
 _VECTOR = 16
+_LONGEST_PLAIN = 128  # on a CPU plain products are quicker than the fused kernel, but their memory grows faster
 
 
 class Heads(NamedTuple):
@@ -34,19 +35,26 @@ def short_softmax(scores: Tensor) -> Tensor:
     return nn.functional.pad(scores, (0, _VECTOR - length), value=-torch.inf).softmax(-1)[..., :length]
 
 
+def _plain_attention(heads: Heads, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    scores = query @ key.mT
+    scores = scores * heads.scale if bias is None else torch.add(bias, scores, alpha=heads.scale)
+    return dropout(short_softmax(scores), heads.dropout) @ value
+
+
+def _fused_attention(heads: Heads, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
+    return nn.functional.scaled_dot_product_attention(query, key, value, bias, heads.dropout, scale=heads.scale)
+
+
 def attention(heads: Heads, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
     """From [groups, heads, length, head width] to [groups * length, heads * head width]."""
-    if query.is_cpu:  # plain products are quicker there than the fused kernel
-        parts = (one.to(attention_dtype(one), memory_format=torch.contiguous_format) for one in (query, key, value))
-        with torch.autocast("cpu", enabled=False):
-            scores = next(parts) @ next(parts).mT
-            scores = scores * heads.scale if bias is None else torch.add(bias, scores, alpha=heads.scale)
-            output = dropout(short_softmax(scores), heads.dropout) @ next(parts)
-        output = output.transpose(1, 2).to(query.dtype, memory_format=torch.contiguous_format)
-    else:
-        output = nn.functional.scaled_dot_product_attention(query, key, value, bias, heads.dropout, scale=heads.scale)
-        output = output.transpose(1, 2)
-    return output.reshape(-1, heads.number * output.shape[3])
+    if not query.is_cpu:
+        return _fused_attention(heads, query, key, value, bias).transpose(1, 2).flatten(2).flatten(0, 1)
+    kernel = _fused_attention if key.shape[2] > _LONGEST_PLAIN else _plain_attention
+    dtype, in_order = attention_dtype(query), torch.contiguous_format
+    with torch.autocast("cpu", enabled=False):
+        queries, keys, values = (one.to(dtype, memory_format=in_order) for one in (query, key, value))
+        output = kernel(heads, queries, keys, values, bias)
+    return output.transpose(1, 2).to(query.dtype, memory_format=in_order).flatten(2).flatten(0, 1)
 
 
 def empty_bias(shape: Sequence[int], like: Tensor, dtype: torch.dtype | None = None) -> Tensor:

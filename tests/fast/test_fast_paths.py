@@ -65,7 +65,8 @@ def test_scores_and_gradients_equal_the_models_forward(direction, inputs, score)
     assert_close(*(autograd_gradient(direction.model, scores @ incoming) for scores in (found, expected)))
 
 
-def test_sentences_of_very_different_lengths_score_as_each_does_alone(direction):
+def test_sentences_of_very_different_lengths_score_as_each_does_alone(direction, monkeypatch):
+    monkeypatch.setattr("hf_semisup.fast.attention._LONGEST_PLAIN", 20)
     generator = random.Random(0)
     texts = [" ".join(generator.choices(["a", "cat", "the"], k=count)) for count in (1, 1, 2, 7, 17, 24)]
     sources, targets = texts + texts[:2], generator.choices(texts, k=8)
@@ -85,7 +86,6 @@ def test_dropout_and_layer_drop_act_where_the_models_own_do(direction, monkeypat
         return inputs + p * training * inputs.square().tanh()
 
     model = direction.model.cpu().train()
-    model.set_attn_implementation("eager")
     rates = (rate / 100 for rate in itertools.count(1))
     for module in model.modules():
         getattr(module, "config", model.config)._attn_implementation = "eager"
