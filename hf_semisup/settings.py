@@ -20,7 +20,7 @@ from hf_semisup.decoding.backends import has_fast_path
 from hf_semisup.decoding.scoring import CPU_SLICE_TOKENS
 from hf_semisup.errors import InputError
 from hf_semisup.hardware import has_native_bf16
-from hf_semisup.methods import METHODS
+from hf_semisup.methods import METHODS, ROUND_TRIP
 from hf_semisup.models.subword_dropout import merged_from
 from hf_semisup.objective.batches import BatchSettings, step_sizes, steps_per_epoch, steps_per_pass
 from hf_semisup.objective.corpora import Corpora
@@ -74,6 +74,7 @@ _STEPS_WORTH_PHASES = 50
 _PARALLEL_PASSES, _MONOLINGUAL_PASSES = 3, 2  # the most that trained models make
 _CPU_TOKENS = 180_000  # of each corpus, that trained models read on a CPU
 _SLOW_EVAL_STEPS = 0.5  # on a CPU, an evaluation of trained models takes minutes
+_DISTILLATION_WEIGHT = 0.2
 _SAMPLED_TOKENS = 768
 _ACTIVATION_BYTES = 64  # for each token, layer and unit of width
 
@@ -213,6 +214,11 @@ def _defaults(
     return {name: partial(constants.get, name) for name in constants} | {
         "optim": lambda: SCALED_ADAMW if not untrained and all(map(has_large_weights, trained)) else preset.optim,
         "synthetic_tag": lambda: method.synthetic_tag if pairs else "",  # real input would never be learnt
+        # With no pairs to hold them, models stay near their start by learning its translations too.
+        "frozen_translator": lambda: method.frozen_translator or (config.method == ROUND_TRIP and not pairs),
+        "translator_weight": lambda: (
+            method.translator_weight or (_DISTILLATION_WEIGHT if value("frozen_translator") and not pairs else 0.0)
+        ),
         "top_k_share": lambda: 1.0 if is_short() else method.top_k_share,
         "closing_share": lambda: method.closing_share if pairs and is_joint else 0.0,
         "round_trip_beams": lambda: 4 if on_cpu and trained else 8,
