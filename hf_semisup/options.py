@@ -58,10 +58,10 @@ class SemiSupervisedOptions:
         None, "Scales the monolingual gradient of the model that rebuilds the sentence. Default: the method's."
     )
     translator_weight: float | None = option(
-        None, "Scales the monolingual gradient of the model that proposes the latents. Default: the method's."
+        None, "Scales the monolingual gradient of the model that proposes the latents. Default: by method and text."
     )
     frozen_translator: bool | None = option(
-        None, "Take latents from a snapshot made when the joint steps begin. Default: the method's."
+        None, "Take latents from a snapshot made as the joint steps begin. Default: by method, or if no pairs."
     )
     student_noise: float | None = option(
         None, "Share of the tokens hidden from a model that learns its own latents. Default: the method's."

@@ -13,6 +13,8 @@ from hf_semisup.models.new.muon import Muon
 class ShardedOptimizer(ZeroRedundancyOptimizer):
     """Steps as the optimiser that it is made from does, and has the same checkpoints."""
 
+    _all_state_dicts: list[dict[str, Any]]
+
     def __init__(self, optimizer: Optimizer) -> None:
         if isinstance(optimizer, Muon):
             raise InputError("shard_optimizer cannot divide muon. Give --optim adamw_torch_fused, or leave it out.")

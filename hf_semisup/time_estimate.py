@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.decoding.latents import Candidate, LiveSearch
 from hf_semisup.decoding.search import search
-from hf_semisup.evaluation.calibration import MOST_SENTENCES
+from hf_semisup.evaluation.calibration import FEWEST_SENTENCES, MOST_SENTENCES
 from hf_semisup.methods import AUTOENCODER
 from hf_semisup.models.direction import Tokens
 from hf_semisup.objective.round_trips import Route
@@ -111,11 +111,11 @@ def _evaluation_seconds(run: TrainingRun) -> float:
     by_steps = 1 / settings.eval_steps if settings.eval_steps < 1 else max(settings.max_steps, 0) / settings.eval_steps
     count = {"steps": by_steps, "epoch": settings.num_train_epochs or 0, "no": 0}[settings.eval_strategy]
     count *= 1 - run.first_step / run.schedule.ends[-1]
-    count += 2 * (settings.load_best_model_at_end and settings.closing_share > 0)
+    count += len(run.schedule.closing_evaluations) * settings.load_best_model_at_end
     has_start = run.corpora.has_joint_steps or not untrained
     pairs = sum(len(one.pairs()) * (has_start + (1 if name == "test" else max(count, 1))) for name, one in sets.items())
-    if run.text.dev_sets:
-        dev, beams = next(iter(run.text.dev_sets.values())), run.model.forward_model.generation_config.num_beams
+    if (dev := next(iter(run.text.dev_sets.values()), None)) and len(dev.pairs()) >= FEWEST_SENTENCES:
+        beams = run.model.forward_model.generation_config.num_beams
         reranked = min(len(dev.pairs()), MOST_SENTENCES) + len(sets.get("test", dev).pairs())
         pairs += reranked * _RERANKING_COST * settings.round_trip_beams / beams
     first = next(iter(sets.values())).references

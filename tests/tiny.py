@@ -179,7 +179,8 @@ LAUNCH = [
     "--config_file",
     ROOT / "recipes/accelerate/two_cpus.yaml",
 ]
-LAUNCH_ENVIRONMENT = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT)}
+_PATHS = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+LAUNCH_ENVIRONMENT = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": _PATHS}
 
 
 def launch_two(*command, **settings):

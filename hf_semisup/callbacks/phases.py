@@ -16,8 +16,6 @@ from hf_semisup.objective.routes import routes_for, viterbi_latents
 from hf_semisup.objective.step_loss import LossSettings
 from hf_semisup.pair import ROLES
 
-_LONG_CLOSING = 100
-
 
 class Phases(TrainerCallback):
     """Keeps `routes` as the next step needs them, and notes the Viterbi latents now and then."""
@@ -54,7 +52,7 @@ class Phases(TrainerCallback):
 class Milestones(TrainerCallback):
     """Scores trained models at the start, where they may stay the best, and new ones when the joint steps begin.
 
-    It has the closing phase's start evaluated, and a long one's middle, so that dev decides how much of it is kept.
+    It has the closing phase evaluated too, so that dev decides how much of it is kept.
     """
 
     def __init__(
@@ -70,9 +68,8 @@ class Milestones(TrainerCallback):
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         run, step = self._run, state.global_step
         is_joint = self._schedule.latents(step) > 0 and step < state.max_steps
-        start, end = self._schedule.ends[2:]
-        if args.load_best_model_at_end and start < end and step >= args.eval_delay:
-            control.should_evaluate |= step == start or (step == (start + end) // 2 and end - start >= _LONG_CLOSING)
+        if args.load_best_model_at_end and step >= args.eval_delay:
+            control.should_evaluate |= step in self._schedule.closing_evaluations
         if run.before or not (is_joint if len(run.untrained) == len(ROLES) else step == 0):
             return
         found = self._evaluate()

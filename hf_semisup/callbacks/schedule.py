@@ -8,6 +8,7 @@ SUPERVISED_SHARE = 0.5  # of the steps
 
 _MEASURED_SHARE = 0.8  # of the last phase, after which a time budget's steps are fixed
 _STEPS_TIMED = 200
+_LONG_CLOSING = 100
 
 
 @dataclass
@@ -40,6 +41,12 @@ class Schedule:
     @property
     def _last_phase(self) -> int:
         return 3 if self.ends[3] > self.ends[2] else 2
+
+    @property
+    def closing_evaluations(self) -> list[int]:
+        """The step at which the closing phase starts, and a long one's middle."""
+        start, end = self.ends[2:]
+        return [start, (start + end) // 2] if end - start >= _LONG_CLOSING else [start] if end > start else []
 
     def phase(self, steps_done: int) -> int:
         return next((number for number, end in enumerate(self.ends) if steps_done < end), self._last_phase)

@@ -46,7 +46,7 @@ def _token_details(model: str, languages: tuple[str, str], sides: list[list[str]
         tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
     if hasattr(tokenizer, "set_tgt_lang_special_tokens"):
         tokenizer.tgt_lang = tokenizer.src_lang  # any will do: language tokens are not counted
-    return token_details(tokenizer, languages, sides)
+    return token_details(tokenizer, languages, dict(zip(languages, sides, strict=True)))
 
 
 def main(arguments: list[str]) -> None:

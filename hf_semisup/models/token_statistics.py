@@ -1,7 +1,7 @@
 """How well a tokenizer fits some text."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from transformers import PreTrainedTokenizerBase
@@ -47,12 +47,13 @@ class TokenStatistics:
 
 
 def token_details(
-    tokenizer: PreTrainedTokenizerBase, languages: Sequence[str], sides: Sequence[list[str]]
+    tokenizer: PreTrainedTokenizerBase, languages: Sequence[str], samples: Mapping[str, list[str]]
 ) -> list[str]:
-    """A line on what one model reads, and one on what it writes."""
+    """A line on what one model reads, and one on what it writes, if that language has a sample."""
     return [
-        f"{language} {use} {TokenStatistics.of(tokenizer, texts, side)}"
-        for language, use, texts, side in zip(languages, ("input", "output"), sides, SIDES, strict=True)
+        f"{language} {use} {TokenStatistics.of(tokenizer, samples[language], side)}"
+        for language, use, side in zip(languages, ("input", "output"), SIDES, strict=True)
+        if language in samples
     ]
 
 

@@ -18,7 +18,7 @@ from hf_semisup.corpus.statistics import sampled_sides
 from hf_semisup.corpus.training_text import TrainingText, kept_sentences, require_languages
 from hf_semisup.errors import InputError
 from hf_semisup.models.direction import Direction
-from hf_semisup.models.token_statistics import TokenStatistics
+from hf_semisup.models.token_statistics import token_details
 from hf_semisup.models.tokens import Example
 from hf_semisup.objective.latent_guard import LatentGuard
 from hf_semisup.pair import TranslationPair
@@ -34,6 +34,10 @@ _MEASURED_AT_ONCE = 10_000
 
 def sentence_lengths(reader: Direction, writer: Direction, sentences: list[str]) -> list[int]:
     """Tokens in each sentence, as one model's input or the other's output, whichever is more."""
+    if reader.tokenizer is writer.tokenizer and reader.tokenizer.is_fast and not reader.prefix:
+        # The two differ only in their special tokens.
+        extra = max(len(reader.encode_sources([""])[0]) - len(writer.encode_targets([""])[0]), 0)
+        return [len(written) + extra for written in writer.encode_targets(sentences)]
     encoded = zip(reader.encode_sources(sentences), writer.encode_targets(sentences), strict=True)
     return [max(len(read), len(written)) for read, written in encoded]
 
@@ -129,15 +133,11 @@ class Corpora:
         return LatentGuard.of(sample, vocabularies[language], vocabularies[self.model.languages[1 - index]])
 
     def _token_details(self, samples: dict[str, list[str]]) -> list[str]:
-        """A line on each language, or two if one model reads it otherwise than the other writes it."""
-        lines = []
-        for language, texts in samples.items():
-            reader, writer = sorted(self.model.directions.values(), key=lambda one: one.source_lang != language)
-            read = str(TokenStatistics.of(reader.tokenizer, texts, "text"))
-            written = str(TokenStatistics.of(writer.tokenizer, texts, "text_target"))
-            uses = [written] if read == written else [f"input {read}", f"output {written}"]
-            lines += [f"{language} {use}" for use in uses]
-        return lines
+        return [
+            line
+            for one in self.model.directions.values()
+            for line in token_details(one.tokenizer, (one.source_lang, one.target_lang), samples)
+        ]
 
     def _fitting(self, pairs: PairStore, name: str) -> tuple[PairStore, np.ndarray]:
         """The pairs that are not too long for the models, and their lengths."""

@@ -60,7 +60,7 @@ def test_inspect_reports_what_training_stores(trained, corpus, rows, dev, tmp_pa
     assert [line for line in report.splitlines() if line not in said] == ["dev: 21 pairs"]
     stored = json.loads((tmp_path / "out/results.json").read_text())["data"]["parallel"]
     assert (stored["kept"], stored["dropped"]) == (9, {"duplicate": 1, "found in dev or test": 1, "blank": 1})
-    assert len(stored["details"]) == 4 and all(line in report for line in stored["details"])
+    assert [line in report for line in stored["details"]] == [True] * 4 + [False] * 2  # the last: the reverse model's
 
 
 @pytest.mark.parametrize(
@@ -71,8 +71,7 @@ def test_inspect_reports_what_training_stores(trained, corpus, rows, dev, tmp_pa
         (["--target_monolingual", "missing.txt"], "no such file"),
         (["--dev", "./missing"], "There is no"),
         (["--k", "0"], "k is 0"),
-        (["--forward_model", "./missing"], "Give both"),
-        (["--forward_model", "./missing", "--reverse_model", "./missing"], "no such folder"),
+        (["--forward_model", "./missing"], "no such folder"),
         (["--hub_dir", "hub", "--hub_model_id", "../up"], "cannot name a model"),
         (["--resume_from_checkpoint", "nowhere"], "not a whole checkpoint"),
         (["--width", "100"], "multiple of 64"),
@@ -135,8 +134,8 @@ def test_a_dry_run_counts_each_phases_steps_and_writes_nothing(corpus, tmp_path,
     options = ["--data", corpus, "--width", 8, "--max_steps", 100, "--hub_dir", "hub", "--method", method]
     status, said, errors = cli("train", *LANGUAGES, *options, "--output_dir", "out", "--dry_run")
     assert status == 0 and not list(tmp_path.iterdir()), errors
-    # Each phase reads 18 s for its one timed step, and the dev set 6 s: 7 evaluations, and 2 of the smaller test set.
-    assert f"Estimated time: {(100 * 18 + 6 * (7 + 2 * 12 / 21)) / 60:.1f} minutes" in said
+    # A step and the dev set each read 6 s: 7 evaluations, and 2 of the smaller test set.
+    assert f"Estimated time: {(100 * 6 + 6 * (7 + 2 * 12 / 21)) / 60:.1f} minutes" in said
     assert "parallel: 400 kept" in said and "max_steps=100" in said
 
 
@@ -166,7 +165,7 @@ def test_the_report_leads_with_the_gain_and_examples(pair, rows, dev, corpus, tm
         < page.index("Scores of")
     )
     charts = "".join(base64.b64decode(one).decode() for one in re.findall('base64,(.*?)"', page))
-    assert "zh-en BLEU" in charts and "joint, k=2" in charts
+    assert "zh-en BLEU" in charts and "joint, k=4" in charts
     assert "en text: empty rate" in page.partition("Zero throughout")[2] and "empty rate" not in charts
 
 
@@ -208,7 +207,7 @@ def test_the_demo_recipe_trains_and_publishes_on_two_processes(translated, tmp_p
     output = launch_two(ROOT / "recipes/train_zh_en.py", *shorter, *size, cwd=tmp_path)
     assert "synthetic" in output
     results = json.loads((tmp_path / "runs/demo/results.json").read_text())
-    assert results["train"]["monolingual_sentences"] == 10 * 2 * 2 * 8
+    assert results["train"]["monolingual_sentences"] == (10 - 6) * 2 * 2 * 8  # six steps close
     assert results["after"]["test"]["en-zh"]["loss"] < results["before"]["test"]["en-zh"]["loss"]
     sources = (tmp_path / "runs/demo/synthetic-corpus/test.zh").read_text(encoding="utf-8")
     found = translated(sources, "--hub_dir", tmp_path / "hub", "--revision", "v1", model="local/demo-zh-en")

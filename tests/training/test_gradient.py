@@ -183,12 +183,8 @@ def test_default_method_teaches_only_the_reconstructor_by_the_posterior(pair, da
     del data["source_monolingual"]
     forward, reverse = plain(pair)
     there, back, counts, tokens = round_trip_scores(reverse, forward, data["target_monolingual"], 4)
-    lengths = torch.tensor(
-        [
-            [len(reverse.tokenizer(text_target=text).input_ids) for text in row]
-            for row in reverse.latents(data["target_monolingual"], 4)
-        ]
-    )
+    latents = reverse.latents(data["target_monolingual"], 4)
+    lengths = torch.tensor([list(map(len, reverse.tokenizer(text_target=row).input_ids)) for row in latents])
     scores = 2 * (there + 0.4 * back + 0.2 * lengths) if calibrated else there + back
     posterior = scores.detach().where(counts, -torch.inf).softmax(1)
     loss = supervised(pair, data["train_dataset"]) - (posterior * back)[counts].sum() / tokens

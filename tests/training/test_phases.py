@@ -9,7 +9,19 @@ from hf_semisup import SemiSupervisedTrainer, TranslationPair
 from hf_semisup.decoding.latents import LiveSearch
 from hf_semisup.errors import InputError
 from hf_semisup.models.direction import Direction
-from tests.tiny import AtStep, assert_same_weights, config, lines, random_direction, random_model, weights
+from tests.tiny import (
+    AtStep,
+    Stock,
+    assert_close,
+    assert_same_weights,
+    autograd_gradient,
+    config,
+    lines,
+    random_direction,
+    random_model,
+    step_gradient,
+    weights,
+)
 
 SMALL = {"per_device_train_batch_size": 2, "logging_steps": 1}
 
@@ -70,7 +82,7 @@ def test_trained_models_adapt_without_pairs_and_resume(pair, corpus, tmp_path, s
     }
 
     def trained(folder, checkpoint=None):
-        args = config(tmp_path / folder, save_strategy="steps", save_steps=2, **SMALL)
+        args = config(tmp_path / folder, save_strategy="steps", save_steps=2, latent_store=str(tmp_path), **SMALL)
         trainer = SemiSupervisedTrainer(copy.deepcopy(pair), args, **text)
         trainer.train(checkpoint)
         return trainer
@@ -80,6 +92,18 @@ def test_trained_models_adapt_without_pairs_and_resume(pair, corpus, tmp_path, s
     assert whole.settings.synthetic_tag == "" and whole.results["train"]["used_monolingual_sentences"]
     assert not torch.equal(whole.model.forward_model.lm_head.weight, pair.forward_model.lm_head.weight)
     assert_same_weights(trained("resumed", tmp_path / "whole/checkpoint-2").model, whole.model)
+
+
+def test_without_pairs_a_translator_also_learns_what_it_wrote_at_the_start(pair, corpus, tmp_path):
+    sentences = lines(corpus / "mono.en")[:6]
+    forward, reverse = (Stock(one.model, one.tokenizer) for one in pair.eval().directions.values())
+    latents = [text for [text] in reverse.latents(sentences, 1)]
+    tokens = [sum(map(len, reverse.tokenizer(text_target=texts).input_ids)) for texts in (latents, sentences)]
+    loss = forward.nll(latents, sentences) + 0.2 * reverse.nll(sentences, latents) * tokens[0] / tokens[1]
+    options = {"k": 1, "copy_guard": False, "monolingual_batch_size": 6}
+    found, _ = step_gradient(pair, tmp_path, {"target_monolingual": sentences}, **options)
+    assert_close(found, autograd_gradient(pair, loss))
+    assert list((tmp_path / "latents").iterdir())
 
 
 def test_what_needs_pairs_is_refused_without_them(pair, rows, corpus, tmp_path):
