@@ -147,6 +147,5 @@ def run_packed(
     """From padded [rows, length] tokens to the last hidden states of those that `own` takes, [tokens, width]."""
     if (positions := stack.positions(tokens)) is not None:
         positions = positions.index_select(0, own.from_input % len(positions))
-    return stack(
-        tokens.flatten().index_select(0, own.from_input), positions, _PackedLayout(stack, own, source, encoded)
-    )
+    layout = _PackedLayout(stack, own, source, encoded)
+    return stack(tokens.flatten().index_select(0, own.from_input), positions, layout)

@@ -74,16 +74,16 @@ def _t5_layer(block: Any, linear: MakeLinear) -> _Layer:
     is_gated, activation = hasattr(dense, "wi_0"), quick_activation(dense.act)
     expand = linear(dense.wi_0, dense.wi_1) if is_gated else linear(dense.wi)
 
-    def gated(both: Tensor) -> Tensor:
-        gates, values = both.chunk(2, 1)
-        return activation(gates.contiguous() if both.is_cpu else gates) * values
+    def expanded(hidden: Tensor) -> Tensor:
+        if not is_gated:
+            return activation(expand(hidden))
+        gates, values = expand(hidden).chunk(2, 1)
+        return activation(gates.contiguous() if gates.is_cpu else gates) * values
 
     sublayers = [
         sublayer(parts[0], linear(own.q, own.k, own.v), own.o, own.dropout),
         *([sublayer(parts[1], linear(cross.q), cross.o, cross.dropout)] if cross else []),
-        sublayer(
-            parts[-1], lambda hidden: (gated if is_gated else activation)(expand(hidden)), dense.wo, dense.dropout.p
-        ),
+        sublayer(parts[-1], expanded, dense.wo, dense.dropout.p),
     ]
     return _Layer(sublayers, cross and linear(cross.k, cross.v))
 
@@ -142,10 +142,8 @@ class Stack:
                 continue
             attentions = (layout.attend_to_own, layout.attend_to_source)[: len(layer.sublayers) - 1]
             for part, attend in zip(layer.sublayers, (*attentions, None), strict=True):
-                inner, rate = (
-                    part.first(part.norm(hidden) if self._final_norm else hidden),
-                    part.inner_dropout * training,
-                )
+                inner = part.first(part.norm(hidden) if self._final_norm else hidden)
+                rate = part.inner_dropout if training else 0.0
                 inner = attend(index, Heads(self.heads, self._scale, rate), inner) if attend else dropout(inner, rate)
                 hidden = hidden + dropout(part.last(inner), part.dropout, training)
                 hidden = hidden if self._final_norm else part.norm(hidden)
