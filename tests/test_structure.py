@@ -11,8 +11,8 @@ from hf_semisup import SemiSupervisedTrainer
 from tests.tiny import ROOT, public_api
 
 LAYERS = """
-errors files terminal languages hardware versions methods options corpus models fast decoding pair objective evaluation
-hub callbacks unsupported config optimizers sharding settings model_setup resuming results training_run
+errors files terminal languages hardware ranks versions methods options corpus models fast decoding pair objective
+evaluation hub callbacks unsupported config optimizers sharding settings model_setup resuming results training_run
 time_estimate trainer experiments cli __init__
 """
 

@@ -1,10 +1,9 @@
 """Fits the posterior's weights on dev as training goes on: the reconstruction score is worth less as models mature."""
 
 from dataclasses import asdict, replace
-from itertools import islice
+from functools import partial
 from typing import Any
 
-from accelerate.utils import gather_object
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from hf_semisup.callbacks.checkpoints import RunState
@@ -16,9 +15,24 @@ from hf_semisup.decoding.round_trip import RoundTripWeights
 from hf_semisup.decoding.translation import Scored
 from hf_semisup.evaluation.calibration import FEWEST_SENTENCES, MOST_SENTENCES, fit_weights
 from hf_semisup.objective.round_trips import Route
+from hf_semisup.ranks import on_all_ranks
 
 _FITS, _FEWEST_STEPS_BETWEEN = 3, 100
 _SENTENCES_PER_STEP = 5  # so that fitting takes a small share of the time
+
+
+def _scored_latents(route: Route, args: TrainingArguments, sentences: list[str]) -> list[list[Scored]]:
+    fitting = route.fitting(sentences, args.max_sentence_tokens)
+    trips, _ = route.round_trips(fitting, route.reconstructor.encode_targets(fitting))
+    translations, reconstructions = (iter(one.tolist()) for one in route.eval_log_probs(trips, args.slice_tokens))
+    found = {
+        trip.sentence: [
+            Scored(one.text, 0.0, next(translations), len(one.translation[1]), next(reconstructions))
+            for one in trip.latents
+        ]
+        for trip in trips
+    }
+    return [found.get(sentence, []) for sentence in sentences]
 
 
 class Calibration(TrainerCallback):
@@ -45,25 +59,9 @@ class Calibration(TrainerCallback):
     on_train_begin = on_step_end
 
     def _fit(self, route: Route, count: int, args: TrainingArguments) -> RoundTripWeights:
-        translator = route.translator
-        sentences = self._dev.inputs(translator.source_lang)[:count] if self._dev else []
+        source, target = route.translator.source_lang, route.translator.target_lang
+        sentences = self._dev.inputs(source)[:count] if self._dev else []
         if not self._dev or len(sentences) < FEWEST_SENTENCES:
             return RoundTripWeights()
-        own = route.fitting(sentences[args.process_index :: args.world_size], args.max_sentence_tokens)
-        trips, _ = route.round_trips(own, route.reconstructor.encode_targets(own))
-        scores = zip(*(one.tolist() for one in route.eval_log_probs(trips, args.slice_tokens)), strict=True)
-        rows = [
-            (
-                trip.sentence,
-                [
-                    Scored(one.text, 0.0, translation, len(one.translation[1]), reconstruction)
-                    for one, (translation, reconstruction) in zip(
-                        trip.latents, islice(scores, len(trip.latents)), strict=True
-                    )
-                ],
-            )
-            for trip in trips
-        ]
-        found, language = dict(gather_object(rows)), translator.target_lang
-        lists = [found.get(sentence, []) for sentence in sentences]
-        return fit_weights(lists, self._dev.references[language][:count], language, args.lowercase)
+        lists = on_all_ranks(partial(_scored_latents, route, args), sentences)
+        return fit_weights(lists, self._dev.references[target][:count], target, args.lowercase)

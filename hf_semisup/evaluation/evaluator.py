@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from statistics import mean
 from typing import Any
 
 import torch
-from accelerate.utils import gather_object
 from transformers import EvalPrediction, TrainingArguments
 
 from hf_semisup.corpus.held_out import HeldOutSet
@@ -23,6 +23,7 @@ from hf_semisup.models.tokens import padded
 from hf_semisup.objective.corpora import examples_of
 from hf_semisup.objective.meter import Meter
 from hf_semisup.pair import TranslationPair
+from hf_semisup.ranks import on_all_ranks
 
 
 @dataclass(frozen=True)
@@ -98,25 +99,14 @@ class Evaluator:
         for (role, direction), other in zip(directions.items(), reversed(directions.values()), strict=True):
             if round_trip and ROUND_TRIP_KEY not in direction.saved_settings:
                 continue
-            lines, examples, meter = (
-                held_out.all_inputs(direction.source_lang),
-                examples_of(direction, role, pairs[own]),
-                Meter(),
-            )
+            examples, meter = examples_of(direction, role, pairs[own]), Meter()
+            options = {"batch_size": args.per_device_eval_batch_size, "reverse": other if round_trip else None}
+            # Warnings about lines would come again at every evaluation.
+            work = partial(translate, direction, first_line=None, **options | generation)
             with torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16_full_eval):
-                # Warnings about lines would come again at every evaluation.
-                found = translate(
-                    direction,
-                    lines[own],
-                    args.per_device_eval_batch_size,
-                    other if round_trip else None,
-                    first_line=None,
-                    **generation,
-                )
+                translations[direction.name] = on_all_ranks(work, held_out.all_inputs(direction.source_lang))
                 loss = -eval_log_probs(direction, examples, self.slice_tokens).sum()
             meter.add("loss", loss, sum(len(target) for _, target in examples))
-            numbered = gather_object(list(zip(range(len(lines))[own], found, strict=True)))
-            translations[direction.name] = [text for _, text in sorted(numbered)]
             scores[direction.name] = (
                 self._score(direction, held_out, translations[direction.name]) | meter.read() if pairs else {}
             )

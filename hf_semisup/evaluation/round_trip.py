@@ -3,20 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
-from accelerate import PartialState
-from accelerate.utils import gather_object
-
 from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.decoding.round_trip import RoundTripWeights
 from hf_semisup.decoding.translation import Reranker, Scored, best_texts, translate, translation_lists
 from hf_semisup.evaluation.calibration import FEWEST_SENTENCES, MOST_SENTENCES, fit_weights
 from hf_semisup.evaluation.scores import corpus_score, metrics_for
 from hf_semisup.models.direction import Direction
-
-
-def _on_all_ranks(work: Any, lines: list[str]) -> list[Any]:
-    with PartialState().split_between_processes(lines) as own:
-        return gather_object(work(own))
+from hf_semisup.ranks import on_all_ranks
 
 
 def choose_round_trip(
@@ -32,7 +25,7 @@ def choose_round_trip(
 
     def searched(beams: int) -> list[list[Scored]]:
         reranker = Reranker(reverse, 0.0)
-        return _on_all_ranks(
+        return on_all_ranks(
             lambda own: translation_lists(direction, own, reranker, first_line=None, num_beams=beams), lines
         )
 
@@ -43,7 +36,7 @@ def choose_round_trip(
     plain = (
         best_texts(lists[own_beams])
         if own_beams in lists
-        else _on_all_ranks(lambda own: translate(direction, own, first_line=None), lines)
+        else on_all_ranks(lambda own: translate(direction, own, first_line=None), lines)
     )
     choices: list[tuple[dict[str, Any] | None, list[str]]] = [(None, plain)]
     for beams, found in lists.items():

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 from hf_semisup.corpus.batching import BatchSize, EndlessBatches, Position, epoch_batches
 from hf_semisup.corpus.pair_store import Pair
 from hf_semisup.objective.corpora import Corpora, pair_lengths, sentence_lengths
+from hf_semisup.ranks import on_all_ranks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,9 +79,8 @@ class StepBatches:
             size, position = self.stream_size, Position(**positions.get(name, {}))
             seed = f"{settings.data_seed}/{name}"
             order = "random" if settings.train_sampling_strategy == "random" else "group_by_length"
-            return EndlessBatches(
-                one_pass, measure, corpora.max_tokens, size, seed, f"the {name} text", position, order
-            )
+            shared = partial(on_all_ranks, measure)
+            return EndlessBatches(one_pass, shared, corpora.max_tokens, size, seed, f"the {name} text", position, order)
 
         self.streams: dict[str, EndlessBatches[Any]] = {}
         for side, text in corpora.monolingual.items():

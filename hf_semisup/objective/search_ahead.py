@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from accelerate import PartialState
-from accelerate.utils import gather_object
-
 from hf_semisup.decoding.latents import Candidate, LatentSource
 from hf_semisup.models.direction import Direction, Tokens
+from hf_semisup.ranks import on_all_ranks
 
 
 @dataclass(frozen=True)
@@ -34,13 +32,14 @@ class SearchAhead:
         self.stored["steps_left"] -= 1
 
     def _search(self, k: int, batches: list[list[str]]) -> None:
-        state = PartialState()
+        def work(sentences: list[str]) -> list[list[dict[str, Any]]]:
+            found = self.inner.candidates(sentences, self.translator.encode_sources(sentences))
+            return [[vars(one) for one in row] for row in found]
+
         kept = self.stored["found"] if self.keeps_all and self.stored.get("k") == k else {}
-        own = [one for one in dict.fromkeys(chain(*batches)) if one not in kept]
-        own = own[state.process_index :: state.num_processes]
-        found = self.inner.candidates(own, self.translator.encode_sources(own)) if own else []
-        rows = [(sentence, [vars(one) for one in row]) for sentence, row in zip(own, found, strict=True)]
-        self.stored.update(steps_left=len(batches), k=k, found=kept | dict(gather_object(rows)))
+        new = [one for one in dict.fromkeys(chain(*batches)) if one not in kept]
+        found = kept | dict(zip(new, on_all_ranks(work, new), strict=True))
+        self.stored.update(steps_left=len(batches), k=k, found=found)
 
     def candidates(self, sentences: list[str], sources: list[Tokens]) -> list[list[Candidate]]:
         return [[Candidate(**fields) for fields in self.stored["found"][sentence]] for sentence in sentences]
