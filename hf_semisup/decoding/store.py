@@ -45,7 +45,9 @@ class StoredLatents:
                 f"The frozen translator {snapshot} is gone. Point latent_store to the folder that holds it."
             )
         like = live.translator
-        model = type(like.model).from_pretrained(snapshot / "model", dtype=like.model.dtype).to(like.model.device)
+        # bfloat16, if LoRA stores the live layers so.
+        dtype = min((one.dtype for one in like.model.parameters()), key=lambda one: one.itemsize)
+        model = type(like.model).from_pretrained(snapshot / "model", dtype=dtype).to(like.model.device)
         self.translator = Direction(model, like.tokenizer)
         self.translator.fast_path = like.fast_path
         self._search = replace(live, translator=self.translator)

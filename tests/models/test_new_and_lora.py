@@ -154,7 +154,9 @@ def test_lora_in_bf16_stores_frozen_layers_so_and_still_resumes_in_float32(famil
             for vector in (one for one in pair.parameters() if one.ndim == 1):
                 vector += torch.linspace(0, 0.1, len(vector))  # so that it counts as trained
         args = config(tmp_path, lora_rank=2, save_strategy="steps", save_steps=1, extend_vocabulary="none", **options)
-        SemiSupervisedTrainer(pair, args, train_dataset=[{"xx": "a dog", "yy": "the cat"}]).train(checkpoint)
+        args.frozen_translator, args.k = True, 1
+        text = {"train_dataset": [{"xx": "a dog", "yy": "the cat"}], "target_monolingual": ["a cat"]}
+        SemiSupervisedTrainer(pair, args, **text).train(checkpoint)
         return pair.cpu().eval().forward_model
 
     model = trained(max_steps=1, bf16=True)
