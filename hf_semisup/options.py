@@ -147,7 +147,7 @@ class SemiSupervisedOptions:
     )
     metric: str | None = option(None, "An `evaluate` metric to load by name, and to score beside BLEU and chrF.")
     lowercase: bool = option(False, "Ignore letter case in BLEU and chrF.")
-    fast_path: bool = option(True, "Score and search with our faster code, where it gives the model's own results.")
+    fast_path: bool = option(True, "Score and search with our faster code. On a CPU, its latents are approximate.")
     dry_run: bool = option(False, "Print the settings, the text that is kept and the time needed. Write nothing.")
     hub_dir: str | None = option(None, "A local hub folder to publish to, in place of the Hugging Face Hub.")
 
