@@ -110,7 +110,7 @@ def test_loss_scaling_leaves_the_gradient_as_it_is(pair, rows, corpus, tmp_path,
     def with_scaler(trainer):  # Accelerate makes one only for a GPU
         build(trainer)
         trainer.accelerator.scaler = scaler
-        trainer._autocast = lambda: torch.autocast("cpu", torch.half, cache_enabled=False)
+        trainer._run.autocast = lambda: torch.autocast("cpu", torch.half, cache_enabled=False)
 
     monkeypatch.setattr(SemiSupervisedTrainer, "create_accelerator_and_postprocess", with_scaler)
     found, _ = step_gradient(pair, tmp_path / "scaled", data, **options)
