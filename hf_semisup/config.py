@@ -11,7 +11,7 @@ from transformers import Seq2SeqTrainingArguments
 from hf_semisup.errors import InputError
 from hf_semisup.hardware import has_accelerator, undo_launcher_thread_limit
 from hf_semisup.methods import METHODS
-from hf_semisup.options import MAX_K, MUON, SCALED_ADAMW, SemiSupervisedOptions, option
+from hf_semisup.options import MAX_K, OWN_OPTIMIZERS, SemiSupervisedOptions, option
 from hf_semisup.unsupported import GENERATES, REFUSED
 
 _NAMES_BY_RANGE = {
@@ -81,7 +81,7 @@ class SemiSupervisedConfig(SemiSupervisedOptions, Seq2SeqTrainingArguments):
         placeholders = {"optim": "adamw_torch", "warmup_steps": 0, "eval_strategy": "steps", "greater_is_better": True}
         placeholders |= {"eval_steps": 1, "save_steps": 1}
         placeholders = {
-            name: value for name, value in placeholders.items() if getattr(self, name) in (None, MUON, SCALED_ADAMW)
+            name: value for name, value in placeholders.items() if getattr(self, name) in (None, *OWN_OPTIMIZERS)
         }
         placeholders |= {"use_cpu": self.use_cpu or not has_accelerator(), "load_best_model_at_end": False}
         own = {name: getattr(self, name) for name in (*placeholders, "do_eval")}

@@ -9,6 +9,7 @@ from hf_semisup.methods import METHODS, ROUND_TRIP
 MAX_K = 256
 MUON = "muon"
 SCALED_ADAMW = "scaled_adamw"
+OWN_OPTIMIZERS = (MUON, SCALED_ADAMW)  # which the Trainer does not know
 ARCHITECTURES = ("marian", "rnnsearch")
 NEW_MODEL_OPTIONS = (
     "architecture",

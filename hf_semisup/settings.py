@@ -26,7 +26,7 @@ from hf_semisup.objective.batches import BatchSettings, step_sizes, steps_per_ep
 from hf_semisup.objective.corpora import Corpora
 from hf_semisup.objective.step_loss import LossSettings
 from hf_semisup.optimizers import fine_tuning_rate, has_large_weights
-from hf_semisup.options import LENGTH_OPTIONS, MUON, SCALED_ADAMW
+from hf_semisup.options import LENGTH_OPTIONS, MUON, OWN_OPTIMIZERS, SCALED_ADAMW
 from hf_semisup.pair import TranslationPair
 
 
@@ -313,7 +313,7 @@ def trainer_arguments(config: SemiSupervisedConfig, settings: Settings) -> SemiS
         asdict(settings) | {name: math.ceil(one * steps if one < 1 else one) for name, one in intervals.items()},
         max_steps=steps,
         num_train_epochs=settings.num_train_epochs or 1,
-        optim=settings.optim if settings.optim in (MUON, SCALED_ADAMW) else OptimizerNames(settings.optim),
+        optim=settings.optim if settings.optim in OWN_OPTIMIZERS else OptimizerNames(settings.optim),
         eval_strategy=IntervalStrategy(settings.eval_strategy),
         use_cpu=config.device.type == "cpu",
         ddp_find_unused_parameters=True,

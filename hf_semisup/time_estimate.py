@@ -17,7 +17,6 @@ from hf_semisup.corpus.held_out import HeldOutSet
 from hf_semisup.decoding.latents import Candidate, LiveSearch
 from hf_semisup.decoding.search import search
 from hf_semisup.evaluation.calibration import FEWEST_SENTENCES, MOST_SENTENCES
-from hf_semisup.methods import AUTOENCODER
 from hf_semisup.models.direction import Tokens
 from hf_semisup.objective.round_trips import Route
 from hf_semisup.objective.routes import routes_for
@@ -66,7 +65,7 @@ def _simulated_routes(run: TrainingRun, k: int, steps: int) -> dict[str, Route]:
         kept, drawn = corpora.counts[f"{side}_monolingual"].kept, steps * run.batches.stream_size.count
         share = kept / drawn if settings.frozen_translator else 1
         live = _SimulatedSearch(route.translator, k, False, untrained, share, pairs)
-        routes[side] = replace(route, source=replace(live, approximate=settings.method != AUTOENCODER))
+        routes[side] = replace(route, source=replace(live, approximate=settings.has_approximate_latents))
     return routes
 
 

@@ -35,6 +35,7 @@ from hf_semisup.evaluation.tables import score_tables, summary
 from hf_semisup.files import read_json, write_json
 from hf_semisup.methods import SUPERVISED
 from hf_semisup.model_setup import configure_models, fit_vocabularies
+from hf_semisup.models.direction import SETTINGS_KEY
 from hf_semisup.models.lora import fingerprint, store_frozen_in_bfloat16
 from hf_semisup.objective.batches import StepBatches
 from hf_semisup.objective.corpora import ROUTES, Corpora
@@ -232,7 +233,7 @@ class TrainingRun:
                     direction.saved_settings[ROUND_TRIP_KEY] = chosen
                     if self.args.should_save:
                         with advice_on_saving(path := folder / role / "config.json"):
-                            write_json(path, read_json(path) | {"hf_semisup": direction.saved_settings})
+                            write_json(path, read_json(path) | {SETTINGS_KEY: direction.saved_settings})
         name = "test" if "test" in self.text.held_out else next(iter(self.text.dev_sets))
         return self.evaluator({name: self.text.held_out[name]}, round_trip=True)
 

@@ -22,8 +22,7 @@ _SENTENCES_PER_STEP = 5  # so that fitting takes a small share of the time
 
 
 def _scored_latents(route: Route, args: TrainingArguments, sentences: list[str]) -> list[list[Scored]]:
-    fitting = route.fitting(sentences, args.max_sentence_tokens)
-    trips, _ = route.round_trips(fitting, route.reconstructor.encode_targets(fitting))
+    trips = route.fitting_round_trips(sentences, args.max_sentence_tokens)
     translations, reconstructions = (iter(one.tolist()) for one in route.eval_log_probs(trips, args.slice_tokens))
     found = {
         trip.sentence: [

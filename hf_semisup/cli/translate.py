@@ -6,7 +6,7 @@ import math
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hf_semisup.cli.model_options import add_model_options, boolean, load_model
 from hf_semisup.cli.streams import answer_lines
@@ -102,9 +102,9 @@ def main(arguments: list[str]) -> None:
         raise InputError(f"{args.model} does not name its languages. Give --source_lang and --target_lang.")
     language_model = args.language_model and LanguageModel.load(args.language_model, args.trust_remote_code)
     least_beams = max(args.n_best or 1, reranking.BEAMS if language_model else 1)
-    generation = {"num_beams": args.num_beams or max(direction.model.generation_config.num_beams, least_beams)}
-    if is_plain and not args.num_beams:  # the run may have chosen more
-        generation.clear()
+    generation: dict[str, Any] = {}
+    if args.num_beams or not is_plain:  # otherwise the beams are the model's own, or those that its run chose
+        generation["num_beams"] = args.num_beams or max(direction.model.generation_config.num_beams, least_beams)
     if args.max_new_tokens:
         generation["max_new_tokens"] = args.max_new_tokens
 

@@ -31,7 +31,7 @@ Tokens = list[int]
 ModelSource = str | Path | tuple[PreTrainedModel, PreTrainedTokenizerBase]
 
 DEFAULT_BEAMS = 4
-_SETTINGS_KEY = "hf_semisup"
+SETTINGS_KEY = "hf_semisup"
 _OF_THE_WEIGHTS = ("base", "subwords")  # settings that hold for both directions of a model
 _USUAL_MAX_TOKENS = 512
 _PUBLISHED_MAX_LENGTH = 200  # of NLLB, M2M100 and mBART-50, which have far more positions
@@ -48,7 +48,7 @@ class _SpecialTokens:
 
 def settings_in(model: PreTrainedModel) -> dict[str, Any]:
     """What we keep in the model's config."""
-    return getattr(model.config, _SETTINGS_KEY, {})
+    return getattr(model.config, SETTINGS_KEY, {})
 
 
 @contextmanager
@@ -123,7 +123,7 @@ class Direction:
             if "SinusoidalPositionalEmbedding" in type(module).__name__:
                 module.requires_grad_(False)
         settings = {"source_lang": self.source_lang, "target_lang": self.target_lang, "prefix": self.prefix}
-        setattr(model.config, _SETTINGS_KEY, saved | settings)
+        setattr(model.config, SETTINGS_KEY, saved | settings)
 
     @classmethod
     def load(
@@ -167,7 +167,7 @@ class Direction:
     def mirrored(self, prefix: str | None) -> "Direction | None":
         """The opposite direction on the same weights, if a language token or prefix can tell the two apart."""
         model = shared_copy(self.model)
-        delattr(model.config, _SETTINGS_KEY)
+        delattr(model.config, SETTINGS_KEY)
         other = Direction(model, self.tokenizer, self.target_lang, self.source_lang, prefix)
         other.saved_settings.update({name: one for name, one in self.saved_settings.items() if name in _OF_THE_WEIGHTS})
         return other if other.encode_sources(["a"]) != self.encode_sources(["a"]) else None

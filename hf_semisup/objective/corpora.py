@@ -121,14 +121,19 @@ class Corpora:
     def augmentation(self) -> Augmentation:
         return Augmentation.of(self.pairs)
 
+    @cached_property
+    def _vocabularies(self) -> dict[str, Counter[str]]:
+        """Each language's words in the pairs or, without any, in the monolingual text."""
+        if self.pairs or len(self.monolingual) < len(ROUTES):
+            return self.text.vocabularies
+        return {
+            self.text.language_of[side]: vocabulary_of(islice(text.in_order(), _SENTENCES_FOR_WORDS))
+            for side, text in self.monolingual.items()
+        }
+
     def latent_guard(self, language: str) -> LatentGuard:
         """For latents in this language."""
-        index, vocabularies = self.model.languages.index(language), self.text.vocabularies
-        if not self.pairs and len(self.monolingual) == len(ROUTES):
-            vocabularies = {
-                self.text.language_of[side]: vocabulary_of(islice(text.in_order(), _SENTENCES_FOR_WORDS))
-                for side, text in self.monolingual.items()
-            }
+        index, vocabularies = self.model.languages.index(language), self._vocabularies
         sample = [(pair[1 - index], pair[index]) for pair in self.pairs.sample(_SAMPLE)]
         return LatentGuard.of(sample, vocabularies[language], vocabularies[self.model.languages[1 - index]])
 

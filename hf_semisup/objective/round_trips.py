@@ -66,11 +66,12 @@ class Route:
     tag: str
     weights: RoundTripWeights | None = None  # None gives the paper's posterior
 
-    def fitting(self, sentences: list[str], max_tokens: int) -> list[str]:
-        """Those that are not too long for a round trip."""
+    def fitting_round_trips(self, sentences: list[str], max_tokens: int) -> list[RoundTrip]:
+        """For sentences that come from no batch, and so may be too long."""
         most = min(max_tokens, self.translator.max_tokens, self.reconstructor.max_tokens)
         lengths = sentence_lengths(self.translator, self.reconstructor, sentences)
-        return [text for text, length in zip(sentences, lengths, strict=True) if length <= most]
+        fitting = [text for text, length in zip(sentences, lengths, strict=True) if length <= most]
+        return self.round_trips(fitting, self.reconstructor.encode_targets(fitting))[0]
 
     def round_trips(self, sentences: list[str], targets: list[Tokens]) -> tuple[list[RoundTrip], Counter[str]]:
         """The sentences that have a usable latent, and counts of what was found. `targets` are their tokens."""

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from hf_semisup.decoding.latents import BackoffSearch, LatentSource, LiveSearch
 from hf_semisup.decoding.store import StoredLatents, freeze
-from hf_semisup.methods import AUTOENCODER
 from hf_semisup.objective.corpora import Corpora
 from hf_semisup.objective.round_trips import Route
 from hf_semisup.objective.step_loss import LossSettings
@@ -21,7 +20,9 @@ def routes_for(
     routes = {}
     for side in corpora.monolingual:
         translator, reconstructor = corpora.directions_of(side)
-        live = LiveSearch(translator, k, settings.latent_search == "sample", approximate=settings.method != AUTOENCODER)
+        live = LiveSearch(
+            translator, k, settings.latent_search == "sample", approximate=settings.has_approximate_latents
+        )
         source: LatentSource = live
         if settings.frozen_translator:
             snapshots[side] = snapshots.get(side) or freeze(translator, store)
@@ -37,9 +38,7 @@ def viterbi_latents(routes: dict[str, Route], corpora: Corpora, slice_tokens: in
     """The latent with the highest posterior, for the first few sentences of each side."""
     for side, route in routes.items():
         first = list(islice(corpora.monolingual[side].in_order(), _WATCHED_SENTENCES))
-        sentences = route.fitting(first, corpora.max_tokens)
-        trips, _ = route.round_trips(sentences, route.reconstructor.encode_targets(sentences))
-        if trips:
+        if trips := route.fitting_round_trips(first, corpora.max_tokens):
             scores = route.posterior_scores(trips, *route.eval_log_probs(trips, slice_tokens))
             for trip, best in zip(trips, scores.argmax(1).tolist(), strict=True):
                 yield {"sentence": trip.sentence, "latent": trip.latents[best].text}

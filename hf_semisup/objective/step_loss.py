@@ -18,7 +18,7 @@ from torch import Tensor
 from hf_semisup.corpus.batching import chunks_within
 from hf_semisup.decoding.scoring import log_probs
 from hf_semisup.fast.transfer import upload
-from hf_semisup.methods import Method
+from hf_semisup.methods import AUTOENCODER, Method
 from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.models.subword_dropout import with_merges_undone
 from hf_semisup.models.tokens import Example, token_count
@@ -55,6 +55,11 @@ class LossSettings(Method):
     augmented_share: float
     slice_tokens: int
     seed: int
+
+    @property
+    def has_approximate_latents(self) -> bool:
+        """The paper's method keeps the exact top k."""
+        return self.method != AUTOENCODER
 
 
 def _resegmented(direction: Direction, example: Example, rate: float, seed: str) -> Example:
