@@ -71,11 +71,11 @@ class Configuration:
     decoder_layers: int
     dropout: float
     learning_rate: float
-    is_rotary: bool = False  # rotary positions, with RMS norm and a gated feed-forward layer
+    is_rotary: bool = False  # rotary positions, with a gated feed-forward layer
 
     def options(self, steps: int, folder: Path) -> dict[str, Any]:
         embeddings = {"position_encoding_type": "Rotary", "normalize": True} if self.is_rotary else {}
-        layers = {"layer_norm": "rms", "mlp_activation_fn": "gated-silu"} if self.is_rotary else {}
+        layers = {"mlp_activation_fn": "gated-silu", "rope_config": {}} if self.is_rotary else {}
         model = {
             "architecture": "transformer",
             "hidden_size": self.width,
