@@ -75,7 +75,8 @@ class Configuration:
 
     def options(self, steps: int, folder: Path) -> dict[str, Any]:
         embeddings = {"position_encoding_type": "Rotary", "normalize": True} if self.is_rotary else {}
-        layers = {"mlp_activation_fn": "gated-silu", "rope_config": {}} if self.is_rotary else {}
+        # Eole 0.6.4 cannot load a model whose rope_config holds only defaults.
+        layers = {"mlp_activation_fn": "gated-silu", "rope_config": {"rotary_theta": 1_000}} if self.is_rotary else {}
         model = {
             "architecture": "transformer",
             "hidden_size": self.width,

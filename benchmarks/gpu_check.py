@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from benchmarks.harness import hardware, print_row
+from benchmarks.harness import hardware, importing_from, print_row
 from hf_semisup.experiments.demo.zh_en import CHINESE_ENGLISH
 from hf_semisup.hardware import has_native_bf16
 
@@ -56,8 +56,7 @@ class Runner:
     deadline: float
 
     def __call__(self, name: str, *arguments: object) -> Outcome:
-        paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-        environment = os.environ | {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "1"}
+        environment = importing_from(ROOT) | {"PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "1"}
         environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
         log, started = self.logs / f"{name.replace(' ', '-')}.log", time.monotonic()
         with log.open("w") as output:

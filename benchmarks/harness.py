@@ -26,6 +26,11 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
+def importing_from(checkout: Path) -> dict[str, str]:
+    """The environment of a Python that imports this checkout's code."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(checkout), os.environ.get("PYTHONPATH")]))}
+
+
 def command(*arguments: object, text: Path | None = None) -> tuple[float, int]:
     """Seconds and peak MiB of the installed command."""
     with open(text or os.devnull, "rb") as given:

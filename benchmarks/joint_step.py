@@ -5,7 +5,6 @@ steps warm up, and the median of the following stretches of eight is given.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import first_lines, hardware, print_row
+from benchmarks.harness import first_lines, hardware, importing_from, print_row
 from hf_semisup.files import read_json, write_text
 
 _STRETCH = 8  # steps that share a search
@@ -23,8 +22,7 @@ _MAIN = "from hf_semisup.cli.main import main; main()"
 def step_seconds(checkout: Path, options: list[object]) -> float:
     with tempfile.TemporaryDirectory() as folder:
         line = [sys.executable, "-c", _MAIN, "train", "--output_dir", folder, *map(str, options)]
-        environment = os.environ | {"PYTHONPATH": str(checkout)}
-        done = subprocess.run(line, cwd=checkout, env=environment, capture_output=True, text=True)
+        done = subprocess.run(line, cwd=checkout, env=importing_from(checkout), capture_output=True, text=True)
         if done.returncode:
             raise SystemExit(done.stderr)
         clock = [entry["step_seconds"] for entry in read_json(Path(folder, "history.json"))["log"] if "loss" in entry]

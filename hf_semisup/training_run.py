@@ -16,6 +16,7 @@ from transformers import EvalPrediction, TrainerCallback, TrainerState
 
 from hf_semisup.callbacks.calibration import Calibration
 from hf_semisup.callbacks.checkpoints import KeepBest, RunState, advice_on_saving
+from hf_semisup.callbacks.encoding import EncodeAhead
 from hf_semisup.callbacks.guards import CollapseGuard, LatentsGuard, NonFiniteGuard
 from hf_semisup.callbacks.migrations import allow_for_filters, version_1_method_values
 from hf_semisup.callbacks.phases import Milestones, Phases
@@ -42,7 +43,7 @@ from hf_semisup.objective.corpora import ROUTES, Corpora
 from hf_semisup.objective.meter import Meter
 from hf_semisup.objective.round_trips import Route
 from hf_semisup.objective.search_ahead import SearchAhead
-from hf_semisup.objective.step_loss import EncodedBatch, StepLoss
+from hf_semisup.objective.step_loss import StepLoss
 from hf_semisup.pair import ROLES, TranslationPair
 from hf_semisup.results import results_of, write_results
 from hf_semisup.resuming import require_same_run
@@ -96,6 +97,7 @@ class TrainingRun:
         self._evaluations: dict[tuple[Any, ...], dict[str, Evaluation]] = {}
         rank = args.process_index, args.world_size
         self.batches = StepBatches(self.corpora, settings, *rank, state.positions, self._steps_done)
+        self._encoder = EncodeAhead(self.batches, self.corpora, settings, self.schedule, state.untrained)
         self.timer = StepTimer(self.state, self.schedule)
         store = Path(args.latent_store or Path(args.output_dir, "latents"))
         self.phases = Phases(self.state, self.schedule, self.corpora, settings, store)
@@ -164,7 +166,8 @@ class TrainingRun:
         guards = [NonFiniteGuard(), LatentsGuard(state, self.meter), CollapseGuard(state, self.settings.collapse_ratio)]
         milestones = Milestones(state, schedule, partial(self.evaluate, self.text.held_out), log, save)
         calibration = [Calibration(state, schedule, self.phases, self._dev)] * self.settings.calibrated_posterior
-        return [given[0], *clock, KeepBest(self.checkpoint), *guards, *given[1:], milestones, self.phases, *calibration]
+        first = [given[0], *clock, KeepBest(self.checkpoint), self._encoder, *guards]
+        return [*first, *given[1:], milestones, self.phases, *calibration]
 
     def evaluate(self, sets: dict[str, HeldOutSet], step: int | None = None) -> dict[str, Evaluation]:
         """Of the weights of `step`, or of this step. They are scored once, though the best are asked for again."""
@@ -201,9 +204,7 @@ class TrainingRun:
         if is_joint := bool(pairs and self.schedule.phase_latents[phase]):
             self._search_ahead(steps_left)
         batches = self.batches.completed(pairs, is_joint)
-        # A trained model waits while a new one catches up.
-        roles = (phase == 0 and self.state.untrained) or ROLES
-        encoded = [EncodedBatch.of(batch, self.corpora, self.settings, self._steps_done(), roles) for batch in batches]
+        encoded = self._encoder.encoded(batches, self._steps_done())
         own = [one.observed_tokens() for one in encoded]
         sentences = [len(texts) for batch in batches for texts in batch.monolingual.values()]
         ranks = gather_object([(sum(own, Counter[str]()), sum(sentences))])

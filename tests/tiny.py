@@ -17,6 +17,7 @@ import torch
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, TrainerCallback
 
 import hf_semisup
+from benchmarks.harness import importing_from
 from benchmarks.textbook import Plain
 from hf_semisup import SemiSupervisedConfig, SemiSupervisedTrainer
 from hf_semisup.cli.main import main
@@ -179,8 +180,7 @@ LAUNCH = [
     "--config_file",
     ROOT / "recipes/accelerate/two_cpus.yaml",
 ]
-_PATHS = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-LAUNCH_ENVIRONMENT = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": _PATHS}
+LAUNCH_ENVIRONMENT = importing_from(ROOT) | {"GLOO_SOCKET_IFNAME": "lo"}
 
 
 def launch_two(*command, **settings):

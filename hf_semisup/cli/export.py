@@ -15,5 +15,5 @@ def main(arguments: list[str]) -> None:
 
     from hf_semisup.models.export import SETTINGS_NAME, export
 
-    export(load_model(args), args.output, args.quantization)
+    export(load_model(args.model, args), args.output, args.quantization)
     print(f"{args.output} holds the model, its tokenizer, and in {SETTINGS_NAME} the options to translate with.")

@@ -27,8 +27,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trust_remote_code", action="store_true", help="Run code that comes with the model.")
 
 
-def load_model(args: argparse.Namespace, reverse_of: "Direction | None" = None) -> "Direction":
-    """MODEL or, for the reverse of a direction, the model that --rerank names."""
+def load_model(name: str, args: argparse.Namespace, reverse_of: "Direction | None" = None) -> "Direction":
+    """The model that translates as the options say, or the other way than `reverse_of`."""
     if args.revision and not args.hub_dir:
         raise InputError("--revision needs --hub_dir.")
     from transformers.utils.logging import disable_progress_bar
@@ -37,9 +37,9 @@ def load_model(args: argparse.Namespace, reverse_of: "Direction | None" = None) 
     from hf_semisup.models.direction import Direction
 
     disable_progress_bar()
-    name, settings = args.model, (args.source_lang, args.target_lang, args.prefix)
+    settings = args.source_lang, args.target_lang, args.prefix
     if reverse_of:
-        name, settings = args.rerank, (reverse_of.target_lang, reverse_of.source_lang, None)
+        settings = reverse_of.target_lang, reverse_of.source_lang, None
     folder = resolve(args.hub_dir, name, args.revision) if args.hub_dir else name
     if Path(folder, "forward", "config.json").exists():
         folder = Path(folder, "reverse" if args.reverse != bool(reverse_of) else "forward")

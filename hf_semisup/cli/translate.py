@@ -71,14 +71,14 @@ def _round_trip_partner(args: argparse.Namespace, direction: "Direction") -> "Di
     is_wanted = args.round_trip and args.num_beams != 1
     if not (is_wanted and ROUND_TRIP_KEY in direction.saved_settings and Path(args.model, "forward").is_dir()):
         return None
-    reverse = load_model(argparse.Namespace(**vars(args) | {"rerank": args.model}), reverse_of=direction)
+    reverse = load_model(args.model, args, reverse_of=direction)
     reverse.model = restore_sharing(direction.model, reverse.model, reverse.saved_settings["sharing"])
     return reverse
 
 
 def main(arguments: list[str]) -> None:
     args = _parse(arguments)
-    direction = load_model(args)
+    direction = load_model(args.model, args)
     has_tasks = "translation_" in str(getattr(direction.model.config, "task_specific_params", None))
     if has_tasks and "t5" in direction.model.config.model_type and args.prefix is None and not direction.target_lang:
         raise InputError(f"{args.model} must be told what to do. Give --source_lang and --target_lang, or --prefix.")
@@ -91,7 +91,9 @@ def main(arguments: list[str]) -> None:
     from hf_semisup.models.language_model import LanguageModel
 
     device = best_device()
-    reranker = Reranker(load_model(args, reverse_of=direction), args.rerank_weight) if args.rerank else None
+    reranker = (
+        Reranker(load_model(args.rerank, args, reverse_of=direction), args.rerank_weight) if args.rerank else None
+    )
     is_plain = not (args.n_best or args.pairs or reranker or args.language_model)
     reverse = reranker.reverse if reranker else _round_trip_partner(args, direction) if is_plain else None
     for one in filter(None, (direction, reverse)):

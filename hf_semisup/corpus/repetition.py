@@ -8,7 +8,8 @@ import regex
 from hf_semisup.corpus.normalising import match_key
 
 # Four times in a row, or three if it is longer than a word.
-_REPEATED = re.compile(r"(.{1,7}?)\1{3,}|(.{8,80}?)\2{2,}")
+_REPEATED_WORD = re.compile(r"(.{1,7}?)\1{3,}")
+_REPEATED = re.compile(_REPEATED_WORD.pattern + r"|(.{8,80}?)\2{2,}")
 _REPEATED_AS_WRITTEN = re.compile(r"(.{1,120}?)\1{2,}")
 _LONG_RUN = re.compile(r"(.{1,3}?)\1{11,}")
 _NUMBER = regex.compile(r"\d+(?:[,.' \u00a0\u202f]\d{3}(?!\d))*")
@@ -16,7 +17,11 @@ _NUMBER = regex.compile(r"\d+(?:[,.' \u00a0\u202f]\d{3}(?!\d))*")
 
 def _repeats(text: str) -> int:
     """The most times in a row that anything is said, or 0. Digits and punctuation may repeat more than words."""
-    runs = [run for run in _REPEATED.finditer(match_key(text)) if not run[0].isdigit()] + [*_LONG_RUN.finditer(text)]
+    key = match_key(text)
+    # The search for longer runs is slow. Any eight characters that come three times include one of these blocks.
+    may_be_long = any(key.count(key[start : start + 4]) > 2 for start in range(0, len(key) - 3, 4))
+    found = (_REPEATED if may_be_long else _REPEATED_WORD).finditer(key)
+    runs = [run for run in found if not run[0].isdigit()] + [*_LONG_RUN.finditer(text)]
     return max((len(run[0]) // len(run[run.lastindex or 0]) for run in runs), default=0)
 
 

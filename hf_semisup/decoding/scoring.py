@@ -30,10 +30,14 @@ def log_probs(
         return backend.log_probs(direction, rows, smoothing, sampled)
 
 
-def eval_log_probs(direction: Direction, examples: list[Example], slice_tokens: int = CPU_SLICE_TOKENS) -> Tensor:
+def eval_log_probs(
+    direction: Direction, examples: list[Example], slice_tokens: int = CPU_SLICE_TOKENS, sampled: int = 0
+) -> Tensor:
     """The same without dropout or gradients, for any number of examples."""
     with eval_mode(direction.model):
-        parts = [log_probs(direction, part) for part in chunks_within(examples, token_count, slice_tokens)]
+        parts = [
+            log_probs(direction, part, sampled=sampled) for part in chunks_within(examples, token_count, slice_tokens)
+        ]
     return torch.cat(parts) if parts else torch.zeros(0, device=direction.model.device)
 
 

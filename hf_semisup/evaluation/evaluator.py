@@ -84,7 +84,7 @@ class Evaluator:
     def __call__(
         self, sets: dict[str, HeldOutSet], round_trip: bool = False, **generation: Any
     ) -> dict[str, Evaluation]:
-        """With `round_trip`, only the directions that have weights for it."""
+        """With `round_trip`, only the directions that have weights for it, and without the loss."""
         self.model.to(self.args.device)
         with preserve_random_state(self.args.device):
             return {name: self._evaluate(held_out, round_trip, **generation) for name, held_out in sets.items()}
@@ -99,7 +99,7 @@ class Evaluator:
         for (role, direction), other in zip(directions.items(), reversed(directions.values()), strict=True):
             if round_trip and ROUND_TRIP_KEY not in direction.saved_settings:
                 continue
-            examples, meter = examples_of(direction, role, pairs[own]), Meter()
+            examples, meter = examples_of(direction, role, [] if round_trip else pairs[own]), Meter()
             options = {"batch_size": args.per_device_eval_batch_size, "reverse": other if round_trip else None}
             # Warnings about lines would come again at every evaluation.
             work = partial(translate, direction, first_line=None, **options | generation)

@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from hf_semisup.callbacks.checkpoints import find_checkpoint
-from hf_semisup.callbacks.guards import NO_LATENTS
+from hf_semisup.callbacks.guards import MAX_STEPS_WITHOUT_LATENTS
 from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.corpus.training_text import TrainingText
 from hf_semisup.errors import InputError, TrainingError
@@ -90,8 +90,8 @@ def publish_and_report(trainer: SemiSupervisedTrainer) -> None:
     args = trainer.args
     if args.dry_run:
         return
-    if NO_LATENTS in (stopped := trainer.results["train"]["stopped"] or ""):
-        raise TrainingError(f"The run stopped early: {stopped}. Its models and report are in {args.output_dir}.")
+    if (run := trainer.results["train"])["steps_without_latents"] >= MAX_STEPS_WITHOUT_LATENTS:
+        raise TrainingError(f"The run stopped early: {run['stopped']}. Its models and report are in {args.output_dir}.")
     published = (trainer.published or trainer.push_to_hub()) if args.hub_dir else {}
     lines = [f"\nThe models, results.json and report.html are in {args.output_dir}."]
     lines += [f"Published {name} to {args.hub_dir}, at revision {commit[:12]}." for name, commit in published.items()]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,7 @@ class StepBatches:
         self._own_shares = [slice(share, None, self._shares) for share in range(rank, self._shares, world_size)]
         sizes = settings.per_device_train_batch_size, settings.monolingual_batch_size, settings.batch_tokens
         self.size, self.stream_size = step_sizes(*sizes, self._shares)
+        self._epoch_batches = lru_cache(1)(self._draw_epoch)
         self._epoch_steps = len(self._epoch_batches(0))
 
         def stream(name: str, one_pass: Any, measure: Any) -> EndlessBatches[Any]:
@@ -92,7 +93,7 @@ class StepBatches:
 
             self.streams["synthetic"] = stream("synthetic", shuffled, partial(pair_lengths, corpora.model))
 
-    def _epoch_batches(self, epoch: int) -> list[np.ndarray]:
+    def _draw_epoch(self, epoch: int) -> list[np.ndarray]:
         if not self._corpora.pairs:
             return [np.zeros(0, np.int64)] * steps_per_epoch(self._corpora, self.size, self.stream_size)
         seed = f"{self._settings.data_seed}/parallel/{epoch}"
@@ -112,7 +113,16 @@ class StepBatches:
 
     def completed(self, pairs: list[list[Pair]], is_joint: bool) -> list[Batch]:
         """One step's batches from the loader, with their shares of the other text if the step is joint."""
-        drawn = {name: next(stream) for name, stream in self.streams.items()} if is_joint else {}
+        return self._shared(pairs, {name: next(stream) for name, stream in self.streams.items() if is_joint})
+
+    def upcoming(self, step: int, is_joint: bool) -> list[Batch]:
+        """Those that the next step will have. It draws nothing."""
+        epoch, number = divmod(step, self._epoch_steps)
+        indices = self._epoch_batches(epoch)[number]
+        pairs = [[self._corpora.pairs[index] for index in indices[share].tolist()] for share in self._own_shares]
+        return self._shared(pairs, {name: stream.peek(1)[0] for name, stream in self.streams.items() if is_joint})
+
+    def _shared(self, pairs: list[list[Pair]], drawn: dict[str, list[Any]]) -> list[Batch]:
         synthetic = drawn.pop("synthetic", [])
         return [
             Batch(own, {side: sentences[share] for side, sentences in drawn.items()}, synthetic[share])

@@ -65,6 +65,7 @@ class Route:
     copy_guard: bool
     tag: str
     weights: RoundTripWeights | None = None  # None gives the paper's posterior
+    keeps_searched_tokens: bool = False  # a translator that learns its latents needs them as its tokenizer splits them
 
     def fitting_round_trips(self, sentences: list[str], max_tokens: int) -> list[RoundTrip]:
         """For sentences that come from no batch, and so may be too long."""
@@ -77,10 +78,12 @@ class Route:
         """The sentences that have a usable latent, and counts of what was found. `targets` are their tokens."""
         sources = self.translator.encode_sources(sentences)
         found = self.source.candidates(sentences, sources)
-        texts = [candidate.text for candidates in found for candidate in candidates]
-        inputs = [tagged(self.tag, text) for text in texts]
-        encoded = zip(self.translator.encode_targets(texts), self.reconstructor.encode_sources(inputs), strict=True)
-        counts = Counter(found=len(texts))
+        flat = [candidate for candidates in found for candidate in candidates]
+        outputs = [one.tokens for one in flat if one.tokens and self.keeps_searched_tokens]
+        if len(outputs) < len(flat):
+            outputs = self.translator.encode_targets([one.text for one in flat])
+        inputs = self.reconstructor.encode_sources([tagged(self.tag, one.text) for one in flat])
+        encoded, counts = zip(outputs, inputs, strict=True), Counter(found=len(flat))
         trips = []
         for sentence, source, target, candidates in zip(sentences, sources, targets, found, strict=True):
             latents: dict[str, Latent] = {}
@@ -105,13 +108,16 @@ class Route:
                 trips.append(RoundTrip(sentence, list(latents.values())))
         return trips, counts
 
-    def eval_log_probs(self, trips: list[RoundTrip], slice_tokens: int) -> tuple[Tensor, Tensor]:
-        """log P(latent | sentence) and log P(sentence | latent) for each latent, without dropout or gradients."""
+    def eval_log_probs(self, trips: list[RoundTrip], slice_tokens: int, sampled: int = 0) -> tuple[Tensor, Tensor]:
+        """log P(latent | sentence) and log P(sentence | latent) for each latent, without dropout or gradients.
+
+        With `sampled` the second is an estimate, whose error a sentence's latents mostly share. See `log_probs`.
+        """
         latents = [latent for trip in trips for latent in trip.latents]
         known = [latent.searched_log_prob for latent in latents]
         return (
             completed_log_probs(self.translator, [latent.translation for latent in latents], known, slice_tokens),
-            eval_log_probs(self.reconstructor, [latent.reconstruction for latent in latents], slice_tokens),
+            eval_log_probs(self.reconstructor, [latent.reconstruction for latent in latents], slice_tokens, sampled),
         )
 
     def posterior_scores(self, trips: list[RoundTrip], translation: Tensor, reconstruction: Tensor) -> Tensor:

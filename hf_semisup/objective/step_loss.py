@@ -188,7 +188,8 @@ class StepLoss:
 
     def _drawn_weights(self, side: str, trips: list[RoundTrip]) -> list[list[float]]:
         settings = self.settings
-        weights = self._count_posterior(side, trips, *self.routes[side].eval_log_probs(trips, settings.slice_tokens))
+        scores = self.routes[side].eval_log_probs(trips, settings.slice_tokens, settings.sampled_softmax)
+        weights = self._count_posterior(side, trips, *scores)
         # Seeded by the sentence, so that the draw is the same on whichever rank the sentence falls.
         generators = (random.Random(f"{settings.seed}/{self.step}/{trip.sentence}") for trip in trips)
         uniforms = [[generator.random() for _ in range(settings.posterior_samples)] for generator in generators]

@@ -4,6 +4,7 @@ import os
 import random
 import resource
 import subprocess
+from string import ascii_lowercase
 
 import pytest
 import torch
@@ -138,3 +139,12 @@ def test_an_open_pipe_is_answered_and_a_full_disk_is_an_error(trained, pair, dev
         with subprocess.Popen(command, **pipes) as process:
             errors = process.communicate("2048\n" * 300)[1]
     assert process.returncode == 1 and "File too large" in errors and "Traceback" not in errors
+
+
+def test_a_phrase_said_three_times_is_a_loop_wherever_it_starts():
+    generator = random.Random(0)
+    for _ in range(300):
+        letters = "".join(generator.sample(ascii_lowercase, 26))
+        start, size = generator.randrange(9), generator.randint(8, 12)
+        before, phrase, after = letters[:start], letters[start : start + size], letters[-generator.randint(1, 5) :]
+        assert is_loop(before + phrase * 3 + after, "x") and not is_loop(before + phrase * 2 + after, "x")

@@ -41,12 +41,6 @@ def make_pair(families, folder, rows):
     return TranslationPair.from_models(forward, reverse, "zh", "en", **prefixes)
 
 
-class Prefixed(Stock):
-    def __init__(self, folder, prefix, model=None):
-        super().__init__(model or AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder))
-        self.prefix = prefix
-
-
 @pytest.mark.parametrize(
     "families",
     [["opus", "opus-separate"], ["m2m100"], ["nllb"], ["mbart50"], ["t5"], ["mt5"], ["bart", "opus"]],
@@ -65,9 +59,8 @@ def test_family_trains_with_the_textbook_gradient_and_reloads_in_stock_code(fami
 
     stock = {}
     for role, direction in pair.directions.items():
-        plain = stock[role] = Prefixed(
-            tmp_path / "out" / role, PREFIXES[f"{role}_prefix"] if "t5" in families[0] else ""
-        )
+        saved = (kind.from_pretrained(tmp_path / "out" / role) for kind in (AutoModelForSeq2SeqLM, AutoTokenizer))
+        plain = stock[role] = Stock(*saved, PREFIXES[f"{role}_prefix"] if "t5" in families[0] else "")
         texts = [plain.prefix + row[direction.source_lang] for row in dev[:4]]
         found = [plain.model.generate(**plain.tokenizer(text, return_tensors="pt"))[0] for text in texts]
         scored = lines(tmp_path / f"out/translations/dev.{direction.name}.txt")

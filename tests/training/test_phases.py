@@ -6,9 +6,11 @@ import pytest
 import torch
 
 from hf_semisup import SemiSupervisedTrainer, TranslationPair
+from hf_semisup.callbacks.guards import NonFiniteGuard
 from hf_semisup.decoding.latents import LiveSearch
 from hf_semisup.errors import InputError
 from hf_semisup.models.direction import Direction
+from hf_semisup.objective.step_loss import EncodedBatch
 from tests.tiny import (
     AtStep,
     Stock,
@@ -148,3 +150,16 @@ def test_each_kind_of_t5_weight_moves_in_proportion_to_its_size(tmp_path):
         float((weights(pair)[name] - before[name]).abs().max() / before[name].square().mean().sqrt()) for name in names
     ]
     assert before[names[0]].std() > 100 * before[names[1]].std() and shares[0] == pytest.approx(shares[1], rel=0.1)
+
+
+def test_each_step_is_tokenised_once_and_before_the_last_one_waits_for_its_gradient(
+    pair, rows, corpus, tmp_path, monkeypatch
+):
+    events, encode, wait = [], EncodedBatch.of, NonFiniteGuard.on_pre_optimizer_step
+    monkeypatch.setattr(EncodedBatch, "of", lambda *given: events.append(given[3]) or encode(*given))
+    monkeypatch.setattr(
+        NonFiniteGuard, "on_pre_optimizer_step", lambda *given, **more: events.append("wait") or wait(*given, **more)
+    )
+    args = config(tmp_path, max_steps=4, supervised_steps=1, closing_share=0.25, gradient_accumulation_steps=2, **SMALL)
+    SemiSupervisedTrainer(pair, args, train_dataset=rows[:8], target_monolingual=corpus / "mono.en").train()
+    assert events == [0, 0, 1, 1, "wait", 2, 2, "wait", 3, 3, "wait", "wait"]  # over two epochs and three phases
