@@ -30,7 +30,7 @@ from hf_semisup.options import ARCHITECTURES, SHARING
 MAX_POSITIONS = 512
 _MAX_OUTPUT_TOKENS = 256
 _MAX_TOKENIZER_PAIRS = 500_000
-_MAX_COUNTED_LINES = 100_000
+_MAX_COUNTED_PAIRS, _MAX_COUNTED_LINES = 30_000, 60_000  # for the starting embeddings and biases
 _ENCODED_AT_ONCE = 1_000
 _HEAD_WIDTH = 64
 _EMBEDDING_LENGTH = 1.6
@@ -147,7 +147,7 @@ class ModelSpec:
             parts, backend = chunks_within(texts, lambda _: 1, _ENCODED_AT_ONCE), tokenizer.backend_tokenizer
             return [one.ids[:MAX_POSITIONS] for part in parts for one in backend.encode_batch_fast(part)]
 
-        sources, targets = map(encoded, zip(*text.pairs.sample(_MAX_COUNTED_LINES), strict=True))
+        sources, targets = map(encoded, zip(*text.pairs.sample(_MAX_COUNTED_PAIRS), strict=True))
         counted = encoded(others[:: len(others) // _MAX_COUNTED_LINES + 1])
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)

@@ -6,6 +6,7 @@ Training would take hundreds of steps to find what these counts show in seconds.
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -49,7 +50,8 @@ def expected_links(pairs: list[tuple[Tokens, Tokens]], vocabulary: int) -> Tenso
         np.repeat(flat_tokens([target for _, target in pairs]), choices),
         np.repeat(np.arange(len(choices)), choices),
     )
-    keys, link = np.unique(sources * vocabulary + targets, return_inverse=True)
+    distinct = pa.array(sources * vocabulary + targets).dictionary_encode()  # by hashing, where `np.unique` sorts
+    keys, link = distinct.dictionary.to_numpy(), distinct.indices.to_numpy().astype(np.intp)
     rows, columns = np.divmod(keys, vocabulary)
     chances = np.ones(len(keys))
     for _ in range(_ALIGNMENT_ROUNDS):
