@@ -17,7 +17,7 @@ from hf_semisup.unsupported import GENERATES, REFUSED
 _NAMES_BY_RANGE = {
     (0, 1): "top_k_share closing_share student_noise word_dropout subword_dropout augmented_share "
     "max_oov_ratio collapse_ratio label_smoothing_factor",
-    (0, math.inf): "target_weight source_weight reconstructor_weight translator_weight synthetic_weight ramp_steps "
+    (0, math.inf): "target_weight source_weight reconstructor_weight translator_weight synthetic_weight "
     "supervised_steps learning_rate sampled_softmax",
     (0.001, math.inf): "time_budget num_train_epochs",
     (1, math.inf): "lora_alpha per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps "

@@ -83,9 +83,6 @@ class SemiSupervisedOptions:
     latent_store: str | None = option(
         None, "Folder for a frozen translator and its latents, which runs can share. Default: OUTPUT_DIR/latents."
     )
-    ramp_steps: float = option(
-        0.0, "Joint steps over which the monolingual weights rise from 0. Below 1, a share of the joint steps."
-    )
     synthetic_tag: str | None = option(
         None, "Text put before every machine-made input. Default: the method's, or none without parallel text."
     )
@@ -100,7 +97,7 @@ class SemiSupervisedOptions:
     )
     max_sentence_tokens: int = option(256, "Longer training sentences are skipped and counted.")
     supervised_steps: int | None = option(
-        None, "Steps on parallel text alone before the joint ones. Default: by the text, or half of the run if new."
+        None, "Steps on parallel text alone before the joint ones. Default: by the text; a third to half if new."
     )
     closing_share: float | None = option(
         None, "The share of the steps, at the run's end, on parallel text alone. Default: the method's."

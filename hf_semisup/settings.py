@@ -68,6 +68,12 @@ NEW = Preset(
     augmented_share=0.1,
 )
 
+# Times the square root of the number of pairs.
+_NEW_EPOCHS = {
+    "supervised run": {"cpu": 1_750, "bf16": 2_625, "gpu": 7_000},
+    "joint run": {"cpu": 1_400, "bf16": 2_800, "gpu": 5_600},
+    "supervised phase": {"cpu": 700, "bf16": 930, "gpu": 2_800},
+}
 _PASSES_THAT_MEMORISE = 4
 _STEPS_WORTH_AUGMENTING = 500
 _STEPS_WORTH_PHASES = 50
@@ -90,7 +96,6 @@ class Settings(LossSettings, BatchSettings):
     num_train_epochs: float | None
     time_budget: float | None
     supervised_steps: int | None  # None where a time budget's clock decides them
-    ramp_steps: float
     optim: str
     learning_rate: float
     warmup_steps: float
@@ -174,10 +179,14 @@ def _defaults(
         passes = affordable_passes(math.prod(corpora.monolingual_size), _MONOLINGUAL_PASSES)
         return for_pairs * bool(pairs), passes * steps_per_pass(corpora, sizes()[1])
 
+    def new_epochs(part: str) -> float:
+        """The smaller the corpus, the more passes new models need."""
+        hardware = "gpu" if not on_cpu else "bf16" if value("bf16") else "cpu"
+        return min(max(_NEW_EPOCHS[part][hardware] / math.sqrt(pairs or 1), 2), 200)
+
     def epochs() -> float:
-        if untrained:  # the smaller the corpus, the more passes they need; joint steps cost more, so they get fewer
-            speed = 4 if not on_cpu else 1.5 if value("bf16") else 1
-            return min(max((1_400 if is_joint else 1_750) * speed / math.sqrt(pairs or 1), 2), 200)
+        if untrained:
+            return new_epochs("joint run" if is_joint else "supervised run")
         if not corpora.monolingual:
             return _PARALLEL_PASSES
         for_pairs, joint = fine_tuning_steps()
@@ -198,7 +207,10 @@ def _defaults(
         if not (pairs and is_joint):
             return 0
         if untrained or (lacks_backoff and value("frozen_translator")):
-            return None if value("time_budget") else int(SUPERVISED_SHARE * value("max_steps"))
+            if value("time_budget"):
+                return None
+            needed = max(new_epochs("supervised phase") * epoch_steps(), value("max_steps") / 3)
+            return int(min(needed, SUPERVISED_SHARE * value("max_steps")))
         if is_short() or value("time_budget") or not corpora.monolingual:
             return 0
         steps, (for_pairs, joint) = value("max_steps"), fine_tuning_steps()

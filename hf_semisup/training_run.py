@@ -215,8 +215,7 @@ class TrainingRun:
 
     def step_loss(self, observed_tokens: Counter[str]) -> StepLoss:
         step, nothing = self._steps_done(), torch.zeros((), device=self.args.device)
-        ramp = self.schedule.ramp(step, self.settings.ramp_steps)
-        return StepLoss(self.settings, self._routes, self.meter, observed_tokens, ramp, step, nothing)
+        return StepLoss(self.settings, self._routes, self.meter, observed_tokens, step, nothing)
 
     def save_state(self, checkpoint: Path) -> None:
         positions = {name: asdict(stream.position) for name, stream in self.batches.streams.items()}

@@ -64,11 +64,6 @@ class Schedule:
             return f"joint, k={k}"
         return "closing" if self.phase(steps_done) == 3 else "supervised"
 
-    def ramp(self, steps_done: int, ramp_steps: float) -> float:
-        """The share of the monolingual weights that holds in the next step."""
-        length = ramp_steps if ramp_steps >= 1 else ramp_steps * (self.ends[2] - self.ends[0])
-        return min((steps_done - self.ends[0] + 1) / length, 1.0) if length else 1.0
-
     def steps_left(self, steps_done: int) -> list[int]:
         starts = [0, *self.ends[:-1]]
         return [max(end - max(start, steps_done), 0) for start, end in zip(starts, self.ends, strict=True)]

@@ -114,7 +114,6 @@ class StepLoss:
     routes: dict[str, Route]
     meter: Meter
     observed_tokens: Counter[str]
-    ramp: float
     step: int
     value: Tensor  # this batch's part of L, without label smoothing; complete once every pass has run
     used_sentences: int = 0  # monolingual ones that had a usable latent
@@ -133,9 +132,7 @@ class StepLoss:
         return passes
 
     def _scale(self, term: str) -> float:
-        weight = 1.0
-        if term not in ROLES:
-            weight = self.ramp * getattr(self.settings, f"{term.partition('_')[0]}_weight")
+        weight = 1.0 if term in ROLES else getattr(self.settings, f"{term.partition('_')[0]}_weight")
         # DDP takes the mean over ranks of what should be summed.
         return weight * PartialState().num_processes / self.observed_tokens[term]
 

@@ -165,7 +165,7 @@ def test_label_smoothing_changes_the_gradient_but_not_the_posterior(pair, data, 
         ("self-training", {"student_noise": 0}, 1, 0),
         ("autoencoder", {"k": 1}, 0.1, 0.1),
         ("autoencoder", {"k": 1, "translator_weight": 2, "reconstructor_weight": 5}, 0.2, 0.5),
-        ("iterative-back-translation", {"ramp_steps": 4}, 0, 0.25),
+        ("iterative-back-translation", {"target_weight": 0.25}, 0, 0.25),
     ],
 )
 def test_each_method_reaches_its_own_models(pair, data, tmp_path, method, options, translator, reconstructor):

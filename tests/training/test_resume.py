@@ -41,7 +41,6 @@ def trainer(trained, rows, corpus):
     [
         {
             "method": "round-trip",
-            "ramp_steps": 0.5,
             "top_k_share": 0.5,
             "sampled_softmax": 8,
             "word_dropout": 0.1,
