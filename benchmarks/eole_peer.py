@@ -21,6 +21,7 @@ import psutil
 import sentencepiece
 import yaml
 from transformers import TrainerCallback
+from transformers.utils.logging import disable_progress_bar
 
 from benchmarks.harness import in_fresh_process, print_row
 from hf_semisup import SemiSupervisedConfig, TranslationPair
@@ -285,6 +286,7 @@ def main() -> None:
     parser.add_argument("--max_steps", type=int, default=-1, help="of our run, in place of its default length")
     args = parser.parse_args()
     os.environ |= {"OMP_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
+    disable_progress_bar()
     args.work.mkdir(parents=True, exist_ok=True)
     directions = [Corpus(args.data, *args.languages), Corpus(args.data, *args.languages[::-1])]
 
