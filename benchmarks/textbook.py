@@ -38,8 +38,8 @@ class Plain:
         scores, tokens = self.score(inputs, outputs)
         return -scores.sum() / tokens.sum()
 
-    def latents(self, sentences: list[str], k: int) -> list[list[str | None]]:
-        """The k beams of each sentence as text, with None for one that is cut off, empty or repeated."""
+    def beams(self, sentences: list[str], k: int) -> tuple[Tensor, list[int]]:
+        """[sentences, k, tokens], each from its start token, and each sentence's limit."""
         given = self.encoded(sentences)
         limits = (2 * given.attention_mask.sum(1) + 6).tolist()
         settings = {
@@ -52,8 +52,12 @@ class Plain:
         beams = self.model.eval().generate(**given, **settings, **({"early_stopping": True} if k > 1 else {}))
         self.model.train(was_training)
         torch.clear_autocast_cache()
+        return beams.view(len(sentences), k, -1), limits
+
+    def latents(self, sentences: list[str], k: int) -> list[list[str | None]]:
+        """The k beams of each sentence as text, with None for one that is cut off, empty or repeated."""
         found: list[list[str | None]] = []
-        for limit, own in zip(limits, beams.view(len(sentences), k, -1), strict=True):
+        for own, limit in zip(*self.beams(sentences, k), strict=True):
             found.append([])
             for beam, text in zip(own, self.tokenizer.batch_decode(own, skip_special_tokens=True), strict=True):
                 counts = self.tokenizer.eos_token_id in beam[1 : limit + 1] and text.strip() not in ("", *found[-1])

@@ -178,13 +178,23 @@ def test_each_method_reaches_its_own_models(pair, data, tmp_path, method, option
     assert_close(found, autograd_gradient(pair, loss))
 
 
+def as_searched(translator, sentence):
+    """The log-probabilities and lengths of four beams, in the search's own tokens."""
+    [beams], _ = translator.beams([sentence], 4)
+    logits = translator.model(**translator.encoded([sentence] * 4), decoder_input_ids=beams[:, :-1]).logits
+    ends = beams[:, 1:] == translator.tokenizer.eos_token_id
+    real = ends.cumsum(1) == ends.long()
+    return (logits.log_softmax(2).gather(2, beams[:, 1:, None])[..., 0] * real).sum(1), real.sum(1)
+
+
 @pytest.mark.parametrize("calibrated", [False, True])
 def test_default_method_teaches_only_the_reconstructor_by_the_posterior(pair, data, tmp_path, calibrated):
     del data["source_monolingual"]
     forward, reverse = plain(pair)
-    there, back, counts, tokens = round_trip_scores(reverse, forward, data["target_monolingual"], 4)
-    latents = reverse.latents(data["target_monolingual"], 4)
-    lengths = torch.tensor([list(map(len, reverse.tokenizer(text_target=row).input_ids)) for row in latents])
+    _, back, counts, tokens = round_trip_scores(reverse, forward, data["target_monolingual"], 4)
+    there, lengths = map(
+        torch.stack, zip(*(as_searched(reverse, one) for one in data["target_monolingual"]), strict=True)
+    )
     scores = 2 * (there + 0.4 * back + 0.2 * lengths) if calibrated else there + back
     posterior = scores.detach().where(counts, -torch.inf).softmax(1)
     loss = supervised(pair, data["train_dataset"]) - (posterior * back)[counts].sum() / tokens
