@@ -18,6 +18,14 @@ import torch
 from hf_semisup.corpus.lines import read_lines
 from hf_semisup.hardware import has_native_bf16
 
+# A child's peak memory starts at its parent's, so a small process goes between.
+_MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """So that no contender inherits another's caches or memory."""
@@ -33,14 +41,13 @@ def importing_from(checkout: Path) -> dict[str, str]:
 
 def command(*arguments: object, text: Path | None = None) -> tuple[float, int]:
     """Seconds and peak MiB of the installed command."""
+    line = [Path(sys.executable).with_name("hf-semisup"), *map(str, arguments)]
     with open(text or os.devnull, "rb") as given:
-        started = time.perf_counter()
-        line = [Path(sys.executable).with_name("hf-semisup"), *map(str, arguments)]
-        process = subprocess.Popen(line, stdin=given, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+        done = subprocess.run([sys.executable, "-c", _MEASURE, *line], stdin=given, capture_output=True, text=True)
+    if done.returncode:
         raise SystemExit(f"hf-semisup {arguments[0]} failed.")
-    return time.perf_counter() - started, usage.ru_maxrss // 1024
+    seconds, kib = done.stdout.split()
+    return float(seconds), int(kib) // 1024
 
 
 def memory_mib(kind: str = "VmHWM") -> float:
