@@ -204,7 +204,7 @@ class TrainingRun:
         if is_joint := bool(pairs and self.schedule.phase_latents[phase]):
             self._search_ahead(steps_left)
         batches = self.batches.completed(pairs, is_joint)
-        encoded = self._encoder.encoded(batches, self._steps_done())
+        encoded = self._encoder.encoded(batches, self._steps_done(), phase)
         own = [one.observed_tokens() for one in encoded]
         sentences = [len(texts) for batch in batches for texts in batch.monolingual.values()]
         ranks = gather_object([(sum(own, Counter[str]()), sum(sentences))])

@@ -23,10 +23,10 @@ class EncodeAhead(TrainerCallback):
     untrained: list[str]
     _last: tuple[object, list[EncodedBatch]] | None = None
 
-    def encoded(self, batches: list[Batch], step: int) -> list[EncodedBatch]:
+    def encoded(self, batches: list[Batch], step: int, phase: int) -> list[EncodedBatch]:
         """Anew if the step is not as foreseen, as when a time budget has just ended a phase."""
         # A trained model waits while a new one catches up.
-        roles = (self.schedule.phase(step) == 0 and self.untrained) or ROLES
+        roles = (phase == 0 and self.untrained) or ROLES
         if not self._last or self._last[0] != (batches, step, roles):
             found = [EncodedBatch.of(batch, self.corpora, self.settings, step, roles) for batch in batches]
             self._last = (batches, step, roles), found
@@ -36,4 +36,4 @@ class EncodeAhead(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
         if (step := state.global_step + 1) < state.max_steps:
-            self.encoded(self.batches.upcoming(step, self.schedule.latents(step) > 0), step)
+            self.encoded(self.batches.upcoming(step, self.schedule.latents(step) > 0), step, self.schedule.phase(step))

@@ -163,3 +163,12 @@ def test_each_step_is_tokenised_once_and_before_the_last_one_waits_for_its_gradi
     args = config(tmp_path, max_steps=4, supervised_steps=1, closing_share=0.25, gradient_accumulation_steps=2, **SMALL)
     SemiSupervisedTrainer(pair, args, train_dataset=rows[:8], target_monolingual=corpus / "mono.en").train()
     assert events == [0, 0, 1, 1, "wait", 2, 2, "wait", 3, 3, "wait", "wait"]  # over two epochs and three phases
+
+
+def test_a_dry_run_times_both_models_in_the_phases_in_which_both_learn(pair, rows, corpus, tmp_path):
+    args = config(tmp_path, max_steps=4, supervised_steps=2, closing_share=0.25, **SMALL)
+    run = SemiSupervisedTrainer(pair, args, train_dataset=rows[:8], target_monolingual=corpus / "mono.en")._run
+    run.state.untrained.append("reverse")
+    pairs = [next(iter(run.batches.loader()))]
+    learners = [run.inputs(pairs, phase, 1)[0][0]["batch"].labelled.keys() & {"forward", "reverse"} for phase in (0, 3)]
+    assert learners == [{"reverse"}, {"forward", "reverse"}]  # though no step has been taken
