@@ -60,7 +60,7 @@ def results_of(
             "monolingual_sentences": run.monolingual_sentences,
             "monolingual_sentences_per_second": run.monolingual_sentences / (run.joint_seconds or 1),
             "used_monolingual_sentences": run.used_sentences,
-            "steps_without_latents": run.steps_without_latents,
+            "lacks_latents": run.lacks_latents,
             "stopped": run.stopped,
             "calibrations": run.calibrations,
             **train,

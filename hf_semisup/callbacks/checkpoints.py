@@ -25,6 +25,8 @@ HISTORY_NAME = "history.json"
 TRANSLATIONS_NAME = "translations"
 _OUTPUT_NAMES = ("forward", "reverse", RESULTS_NAME, REPORT_NAME, HISTORY_NAME, TRANSLATIONS_NAME)
 
+_MAX_STEPS_WITHOUT_LATENTS = 20
+
 logger = logging.getLogger(__name__)
 
 
@@ -51,6 +53,11 @@ class RunState:
     before: dict[str, Any] = field(default_factory=dict)  # see `Milestones`
     before_translations: dict[str, Any] = field(default_factory=dict)
     viterbi: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def lacks_latents(self) -> bool:
+        """For so long that the run stops."""
+        return self.steps_without_latents >= _MAX_STEPS_WITHOUT_LATENTS
 
     def save(self, checkpoint: Path) -> None:
         write_json(checkpoint / RECORD_NAME, asdict(self) | {"format_version": CHECKPOINT_VERSION})

@@ -16,7 +16,6 @@ from hf_semisup.objective.meter import Meter
 from hf_semisup.objective.round_trips import REJECTIONS
 from hf_semisup.pair import ROLES
 
-MAX_STEPS_WITHOUT_LATENTS = 20
 _MAX_BAD_STEPS = 5
 _COLLAPSE_PATIENCE = 2
 _MEANINGFUL_BLEU = 5.0  # below this, scores halve by chance
@@ -99,7 +98,7 @@ class LatentsGuard(TrainerCallback):
         self._seen = run.monolingual_sentences, run.used_sentences
         has_none = run.monolingual_sentences > drawn and run.used_sentences == used
         run.steps_without_latents = run.steps_without_latents + 1 if has_none else 0
-        if run.steps_without_latents >= MAX_STEPS_WITHOUT_LATENTS:
+        if run.lacks_latents:
             rates = self._meter.read(clears=False)
             cause = max(REJECTIONS, key=lambda kind: sum(rates.get(f"{side}_{kind}_rate", 0) for side in ROUTES))
             run.stopped = (

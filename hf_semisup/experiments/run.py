@@ -7,7 +7,6 @@ from functools import cache, partial
 from pathlib import Path
 
 from hf_semisup.callbacks.checkpoints import find_checkpoint
-from hf_semisup.callbacks.guards import MAX_STEPS_WITHOUT_LATENTS
 from hf_semisup.config import SemiSupervisedConfig
 from hf_semisup.corpus.training_text import TrainingText
 from hf_semisup.errors import InputError, TrainingError
@@ -90,7 +89,7 @@ def publish_and_report(trainer: SemiSupervisedTrainer) -> None:
     args = trainer.args
     if args.dry_run:
         return
-    if (run := trainer.results["train"])["steps_without_latents"] >= MAX_STEPS_WITHOUT_LATENTS:
+    if (run := trainer.results["train"])["lacks_latents"]:
         raise TrainingError(f"The run stopped early: {run['stopped']}. Its models and report are in {args.output_dir}.")
     published = (trainer.published or trainer.push_to_hub()) if args.hub_dir else {}
     lines = [f"\nThe models, results.json and report.html are in {args.output_dir}."]

@@ -79,8 +79,9 @@ class Route:
         sources = self.translator.encode_sources(sentences)
         found = self.source.candidates(sentences, sources)
         flat = [candidate for candidates in found for candidate in candidates]
-        outputs = [one.tokens for one in flat if one.tokens and self.keeps_searched_tokens]
-        if len(outputs) < len(flat):
+        if self.keeps_searched_tokens and all(one.tokens for one in flat):  # stored latents have none
+            outputs = [one.tokens or [] for one in flat]
+        else:
             outputs = self.translator.encode_targets([one.text for one in flat])
         inputs = self.reconstructor.encode_sources([tagged(self.tag, one.text) for one in flat])
         encoded, counts = zip(outputs, inputs, strict=True), Counter(found=len(flat))

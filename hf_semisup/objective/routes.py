@@ -30,9 +30,16 @@ def routes_for(
         if backoff := corpora.backoffs.get(translator.source_lang):
             source = BackoffSearch(source, backoff.unknown_forms, k, settings.slice_tokens)
         guard = corpora.latent_guard(translator.target_lang)
-        parts = translator, reconstructor, source, k, guard, settings.copy_guard, settings.synthetic_tag
-        as_searched = settings.has_approximate_latents and not settings.translator_weight
-        routes[side] = Route(*parts, keeps_searched_tokens=as_searched)
+        routes[side] = Route(
+            translator,
+            reconstructor,
+            source,
+            k,
+            guard,
+            settings.copy_guard,
+            settings.synthetic_tag,
+            keeps_searched_tokens=settings.has_approximate_latents and not settings.translator_weight,
+        )
     return routes
 
 
