@@ -10,31 +10,20 @@ import tempfile
 import time
 from pathlib import Path
 
-import torch
-from transformers import AutoTokenizer, M2M100Config, M2M100ForConditionalGeneration
-
 from benchmarks.harness import first_lines, in_fresh_process, memory_mib, print_row
+from benchmarks.nllb_shape import TOKENIZER, random_pair
 from hf_semisup.corpus.training_text import TrainingText
 from hf_semisup.decoding.search import search
 from hf_semisup.model_setup import fit_vocabularies
 from hf_semisup.models.direction import Direction
 from hf_semisup.options import RunOptions
-from hf_semisup.pair import TranslationPair
 
-NLLB_TOKENS = 256_206
 BATCH = 16
 
 
 def write_models(args: argparse.Namespace, folder: Path) -> None:
-    torch.manual_seed(0)
-    tokenizer = AutoTokenizer.from_pretrained(args.tokenizer)
-    shape = {"layers": args.layers, "attention_heads": 16, "ffn_dim": 4_096}
-    stacks = {f"{stack}_{name}": value for stack in ("encoder", "decoder") for name, value in shape.items()}
-    config = M2M100Config(vocab_size=max(NLLB_TOKENS, len(tokenizer)), d_model=1_024, **stacks)
     languages = args.source_lang, args.target_lang
-    prefixes = (f"{language}: " for language in reversed(languages))  # so that one model serves both ways
-    model = M2M100ForConditionalGeneration(config)
-    pair = TranslationPair.from_models((model, tokenizer), None, *languages, next(prefixes), next(prefixes))
+    pair = random_pair(args.tokenizer, languages, 1_024, args.layers)
     pair.directions["forward"].save(folder / "whole")
     fit_vocabularies(pair, TrainingText.from_options(RunOptions(*languages, data=args.data)), None, "none", True)
     pair.directions["forward"].save(folder / "trimmed")
@@ -61,7 +50,7 @@ def main() -> None:
     parser.add_argument("data", help="A folder with train.*, mono.* and dev.*.")
     parser.add_argument("source_lang")
     parser.add_argument("target_lang")
-    parser.add_argument("--tokenizer", default="FacebookAI/xlm-roberta-base", help="The default has mBART-50's pieces.")
+    parser.add_argument("--tokenizer", default=TOKENIZER)
     parser.add_argument("--layers", type=int, default=3, help="In each stack. NLLB-600M has 12.")
     parser.add_argument("--sentences", type=int, default=32)
     parser.add_argument("--tokens", type=int, default=16)

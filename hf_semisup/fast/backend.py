@@ -24,6 +24,7 @@ from hf_semisup.models.direction import Direction, Tokens
 from hf_semisup.models.tokens import Hypothesis, PaddedExamples, Search, padded
 
 _FAMILIES = {"bart", "m2m_100", "marian", "mbart", "mt5", "t5"}
+_MOST_MERGED_WEIGHTS = 1_000_000_000  # LoRA is there to save memory, and merging for a search copies the model
 
 # Settings that need every row to stay in the batch, or another kind of search, and the values that turn them off.
 STOCK_ONLY = {
@@ -74,7 +75,9 @@ def log_probs(direction: Direction, rows: PaddedExamples, smoothing: float = 0.0
 
 @contextmanager
 def searching(direction: Direction, approximate: bool = False) -> Iterator[Search]:
-    model, linear = direction.model, partial(search_linear, int8=approximate)
+    model = direction.model
+    has_room = model.device.type == "cpu" and model.num_parameters() <= _MOST_MERGED_WEIGHTS
+    linear = partial(search_linear, int8=approximate, merges=has_room)
     encoder, decoder = (Stack(module, linear) for module in (model.get_encoder(), model.get_decoder()))
     yield partial(_search, direction, encoder, decoder, NextTokens(OutputLayer.of(model), approximate))
 

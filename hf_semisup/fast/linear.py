@@ -120,19 +120,21 @@ def training_linear(*layers: Any) -> Function:
     return fused if all(map(_is_plain, layers)) else lambda inputs: _joined([layer(inputs) for layer in layers], -1)
 
 
-def _merged_weight(layer: Any) -> Tensor | None:
-    """With its LoRA adapters added in, except on an accelerator, which may have no room for the copy."""
+def _merged_weight(layer: Any, merges: bool) -> Tensor | None:
     if _is_plain(layer):
         return layer.weight
-    if hasattr(layer, "lora_A") and layer.weight.is_cpu:
+    if merges and hasattr(layer, "lora_A"):
         return sum(map(layer.get_delta_weight, layer.active_adapters), layer.weight)
     return None
 
 
 @torch.no_grad()
-def search_linear(*layers: Any, int8: bool) -> Function:
-    """The same without gradients. The weights must not change while it is used. `int8` allows that where it pays."""
-    weights = [weight for layer in layers if (weight := _merged_weight(layer)) is not None]
+def search_linear(*layers: Any, int8: bool, merges: bool) -> Function:
+    """The same without gradients. The weights must not change while it is used.
+
+    `int8` allows that precision where it pays, and `merges` a copy of each weight with its LoRA adapters added in.
+    """
+    weights = [weight for layer in layers if (weight := _merged_weight(layer, merges)) is not None]
     if len(weights) < len(layers):
         return training_linear(*layers)
     weight = _joined(weights)

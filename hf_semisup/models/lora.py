@@ -60,10 +60,13 @@ def store_frozen_in_bfloat16(model: PreTrainedModel) -> None:
 
 
 def merged(model: PreTrainedModel) -> PreTrainedModel:
-    """A plain copy with the adapters added into its weights, or the model itself if it has none."""
+    """A plain model to save, with the adapters added into copies of their weights. Without any, the model itself."""
     if not has_adapters(model):
         return model
-    on_cpu = {id(one): nn.Parameter(one.detach().to("cpu", torch.float32, copy=True)) for one in model.parameters()}
+    changed = {layer.base_layer.weight for layer in _adapted(model).values()}
+    on_cpu = {
+        id(one): nn.Parameter(one.detach().to("cpu", torch.float32, copy=one in changed)) for one in model.parameters()
+    }
     plain = copy.deepcopy(model, on_cpu)  # a GPU may have no room for it
     for name, layer in _adapted(plain).items():
         layer.merge()

@@ -213,7 +213,11 @@ def test_only_the_papers_method_needs_an_exact_search(pair, rows, corpus, tmp_pa
     assert asked == expected
 
 
-def test_a_search_sees_lora_adapters(direction):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_search_sees_lora_adapters_and_copies_no_large_model(direction, is_large, monkeypatch):
+    if is_large:
+        monkeypatch.setattr("hf_semisup.fast.backend._MOST_MERGED_WEIGHTS", 0)
+        monkeypatch.delattr("peft.tuners.lora.Linear.get_delta_weight")
     add_adapters(direction.model, 2, None)
     for name, weight in direction.model.named_parameters():
         if "lora_B" in name:
