@@ -15,7 +15,7 @@ from hf_semisup.options import MAX_K, OWN_OPTIMIZERS, SemiSupervisedOptions, opt
 from hf_semisup.unsupported import GENERATES, REFUSED
 
 _NAMES_BY_RANGE = {
-    (0, 1): "top_k_share closing_share student_noise word_dropout subword_dropout augmented_share "
+    (0, 1): "top_k_share sentence_weighting closing_share student_noise word_dropout subword_dropout augmented_share "
     "max_oov_ratio collapse_ratio label_smoothing_factor",
     (0, math.inf): "target_weight source_weight reconstructor_weight translator_weight synthetic_weight "
     "supervised_steps learning_rate sampled_softmax",

@@ -11,6 +11,7 @@ class Method:
     top_k_share: float = 1.0
     posterior_samples: int = 0
     calibrated_posterior: bool = False
+    sentence_weighting: float = 0.0
     steps_per_search: int = 1
     reuse_latents: bool = False
     target_weight: float = 0.1
@@ -46,6 +47,12 @@ METHODS = {
         _SHARED, source_weight=0.0, translator_weight=0.0, frozen_translator=True, copy_guard=False
     ),
     ROUND_TRIP: replace(
-        _SHARED, k=4, top_k_share=0.3, posterior_samples=1, calibrated_posterior=True, translator_weight=0.0
+        _SHARED,
+        k=4,
+        top_k_share=0.3,
+        posterior_samples=1,
+        calibrated_posterior=True,
+        sentence_weighting=0.75,
+        translator_weight=0.0,
     ),
 }

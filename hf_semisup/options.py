@@ -39,13 +39,16 @@ class SemiSupervisedOptions:
     )
     top_k_share: float | None = option(
         None,
-        "The share of the joint steps, at their end, that search k latents and not one. Default: the method's.",
+        "The share of the joint steps, at their end, that search k latents, not one. Default: by method and text.",
     )
     posterior_samples: int | None = option(
         None, "Latents drawn from the posterior for the gradient; 0 weighs them all exactly. Default: the method's."
     )
     calibrated_posterior: bool | None = option(
         None, "Weigh the latents with reconstruction and length weights that are fitted on dev. Default: the method's."
+    )
+    sentence_weighting: float | None = option(
+        None, "With k latents, a sentence's weight is up to this far from 1, by its round trip. Default: the method's."
     )
     steps_per_search: int | None = option(
         None, "Steps whose latents are searched at once, which is quicker and a little stale. Default: the method's."

@@ -217,6 +217,13 @@ def _defaults(
         spare = min(steps * (1 - value("closing_share")) - joint, for_pairs)
         return int(max(spare, min(epoch_steps(), SUPERVISED_SHARE * steps)))
 
+    def top_k_share() -> float:
+        """Once no text is new, better latents are all that a step can add."""
+        if is_short() or value("time_budget") or not corpora.monolingual:
+            return 1.0 if is_short() else method.top_k_share
+        joint = value("max_steps") * (1 - value("closing_share")) - value("supervised_steps")
+        return max(round(1 - steps_per_pass(corpora, sizes()[1]) / max(joint, 1), 2), method.top_k_share)
+
     def sampled_softmax() -> int:
         usual = _SAMPLED_TOKENS if is_packed and model.is_new and len(forward.tokenizer) > 4 * _SAMPLED_TOKENS else 0
         return usual if method.sampled_softmax is None else method.sampled_softmax
@@ -231,7 +238,7 @@ def _defaults(
         "translator_weight": lambda: (
             method.translator_weight or (_DISTILLATION_WEIGHT if value("frozen_translator") and not pairs else 0.0)
         ),
-        "top_k_share": lambda: 1.0 if is_short() else method.top_k_share,
+        "top_k_share": top_k_share,
         "closing_share": lambda: method.closing_share if pairs and is_joint else 0.0,
         "round_trip_beams": lambda: 4 if on_cpu and trained else 8,
         "sampled_softmax": sampled_softmax,

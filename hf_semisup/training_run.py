@@ -43,6 +43,7 @@ from hf_semisup.objective.corpora import ROUTES, Corpora
 from hf_semisup.objective.meter import Meter
 from hf_semisup.objective.round_trips import Route
 from hf_semisup.objective.search_ahead import SearchAhead
+from hf_semisup.objective.sentence_weights import SentenceWeights
 from hf_semisup.objective.step_loss import StepLoss
 from hf_semisup.pair import ROLES, TranslationPair
 from hf_semisup.results import results_of, write_results
@@ -98,6 +99,7 @@ class TrainingRun:
         rank = args.process_index, args.world_size
         self.batches = StepBatches(self.corpora, settings, *rank, state.positions, self._steps_done)
         self._encoder = EncodeAhead(self.batches, self.corpora, settings, self.schedule, state.untrained)
+        self._sentence_weights = SentenceWeights(settings.sentence_weighting, self.state.score_moments)
         self.timer = StepTimer(self.state, self.schedule)
         store = Path(args.latent_store or Path(args.output_dir, "latents"))
         self.phases = Phases(self.state, self.schedule, self.corpora, settings, store)
@@ -166,7 +168,7 @@ class TrainingRun:
         guards = [NonFiniteGuard(), LatentsGuard(state, self.meter), CollapseGuard(state, self.settings.collapse_ratio)]
         milestones = Milestones(state, schedule, partial(self.evaluate, self.text.held_out), log, save)
         calibration = [Calibration(state, schedule, self.phases, self._dev)] * self.settings.calibrated_posterior
-        first = [given[0], *clock, KeepBest(self.checkpoint), self._encoder, *guards]
+        first = [given[0], *clock, KeepBest(self.checkpoint), self._encoder, self._sentence_weights, *guards]
         return [*first, *given[1:], milestones, self.phases, *calibration]
 
     def evaluate(self, sets: dict[str, HeldOutSet], step: int | None = None) -> dict[str, Evaluation]:
@@ -215,7 +217,7 @@ class TrainingRun:
 
     def step_loss(self, observed_tokens: Counter[str]) -> StepLoss:
         step, nothing = self._steps_done(), torch.zeros((), device=self.args.device)
-        return StepLoss(self.settings, self._routes, self.meter, observed_tokens, step, nothing)
+        return StepLoss(self.settings, self._routes, self._sentence_weights, self.meter, observed_tokens, step, nothing)
 
     def save_state(self, checkpoint: Path) -> None:
         positions = {name: asdict(stream.position) for name, stream in self.batches.streams.items()}

@@ -42,6 +42,7 @@ class RunState:
     snapshots: dict[str, str] = field(default_factory=dict)  # frozen translators, by side
     searched: dict[str, Any] = field(default_factory=dict)  # see `SearchAhead`
     calibrations: list[dict[str, Any]] = field(default_factory=list)  # see `Calibration`
+    score_moments: dict[str, list[float]] = field(default_factory=dict)  # see `SentenceWeights`
     schedule: dict[str, Any] | None = None
     phases: list[dict[str, Any]] = field(default_factory=list)
     stopped: str | None = None  # why the run ended early

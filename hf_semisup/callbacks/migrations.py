@@ -21,6 +21,7 @@ _ADDED_IN_VERSION_3 = {
     "trim_vocabulary": False,
     "closing_share": 0.0,
     "calibrated_posterior": False,
+    "sentence_weighting": 0.0,
     "steps_per_search": 1,
     "reuse_latents": False,
     "student_noise": 0.0,

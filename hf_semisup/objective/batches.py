@@ -104,7 +104,10 @@ class StepBatches:
 
     def __iter__(self) -> Iterator[list[int]]:
         for indices in self._epoch_batches(self._steps_done() // self._epoch_steps):
-            yield from (indices[share].tolist() for share in self._own_shares)
+            yield from self._own_indices(indices)
+
+    def _own_indices(self, indices: np.ndarray) -> list[list[int]]:
+        return [indices[share].tolist() for share in self._own_shares]
 
     def loader(self) -> DataLoader[Any]:
         """Of this rank's pairs. With a generator of its own, it leaves dropout's random numbers alone."""
@@ -118,8 +121,8 @@ class StepBatches:
     def upcoming(self, step: int, is_joint: bool) -> list[Batch]:
         """Those that the next step will have. It draws nothing."""
         epoch, number = divmod(step, self._epoch_steps)
-        indices = self._epoch_batches(epoch)[number]
-        pairs = [[self._corpora.pairs[index] for index in indices[share].tolist()] for share in self._own_shares]
+        shares = self._own_indices(self._epoch_batches(epoch)[number])
+        pairs = [[self._corpora.pairs[index] for index in share] for share in shares]
         return self._shared(pairs, {name: stream.peek(1)[0] for name, stream in self.streams.items() if is_joint})
 
     def _shared(self, pairs: list[list[Pair]], drawn: dict[str, list[Any]]) -> list[Batch]:

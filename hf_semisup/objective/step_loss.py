@@ -33,6 +33,7 @@ from hf_semisup.objective.equations import (
 )
 from hf_semisup.objective.meter import Meter
 from hf_semisup.objective.round_trips import REJECTIONS, RoundTrip, Route, as_grid, tagged
+from hf_semisup.objective.sentence_weights import SentenceWeights
 from hf_semisup.pair import ROLES, TranslationPair
 
 Pass = Callable[[TranslationPair], Tensor]
@@ -112,6 +113,7 @@ class StepLoss:
 
     settings: LossSettings
     routes: dict[str, Route]
+    sentence_weights: SentenceWeights
     meter: Meter
     observed_tokens: Counter[str]
     step: int
@@ -142,11 +144,23 @@ class StepLoss:
 
     def _count_posterior(
         self, side: str, trips: list[RoundTrip], translation: Tensor, reconstruction: Tensor
-    ) -> Tensor:
+    ) -> tuple[Tensor, Tensor]:
+        """The posterior, and the round trips' log-probabilities."""
         weights = posterior(self.routes[side].posterior_scores(trips, translation, reconstruction))
-        self._count(side, autoencoder_loss(as_grid(trips, translation + reconstruction)).sum())
+        joint = as_grid(trips, translation + reconstruction)
+        self._count(side, autoencoder_loss(joint).sum())
         self.meter.add(f"{side}_effective_latents", effective_sample_size(weights).sum(), len(weights))
-        return weights
+        return weights, joint
+
+    def _with_sentence_weights(
+        self, side: str, trips: list[RoundTrip], shares: Tensor, weights: Tensor, joint: Tensor
+    ) -> Tensor:
+        """`shares` times each sentence's weight. `weights` is the posterior, and all three are [sentences, k]."""
+        if not self.settings.sentence_weighting:
+            return shares
+        tokens = [len(one.translation[1]) + len(one.reconstruction[1]) for trip in trips for one in trip.latents]
+        per_token = joint / as_grid(trips, upload(torch.tensor(tokens, dtype=joint.dtype), joint.device))
+        return shares * self.sentence_weights(side, (weights * per_token.where(weights > 0, 0)).sum(1))[:, None]
 
     def _monolingual_passes(self, side: str, sentences: list[str], targets: list[Tokens]) -> Iterator[Pass]:
         settings, route = self.settings, self.routes[side]
@@ -186,11 +200,12 @@ class StepLoss:
     def _drawn_weights(self, side: str, trips: list[RoundTrip]) -> list[list[float]]:
         settings = self.settings
         scores = self.routes[side].eval_log_probs(trips, settings.slice_tokens, settings.sampled_softmax)
-        weights = self._count_posterior(side, trips, *scores)
+        weights, joint = torch.stack(self._count_posterior(side, trips, *scores)).cpu()
         # Seeded by the sentence, so that the draw is the same on whichever rank the sentence falls.
         generators = (random.Random(f"{settings.seed}/{self.step}/{trip.sentence}") for trip in trips)
         uniforms = [[generator.random() for _ in range(settings.posterior_samples)] for generator in generators]
-        return sampled_weights(weights.cpu(), torch.tensor(uniforms, dtype=torch.float64)).tolist()
+        drawn = sampled_weights(weights, torch.tensor(uniforms, dtype=torch.float64))
+        return self._with_sentence_weights(side, trips, drawn, weights, joint).tolist()
 
     def _weighted_passes(
         self,
@@ -203,24 +218,27 @@ class StepLoss:
     ) -> Iterator[Pass]:
         """Passes for examples whose weights are known beforehand."""
 
-        def loss(part: list[tuple[Example, float]], _: TranslationPair) -> Tensor:
+        def loss(part: list[Example], weights: Tensor, _: TranslationPair) -> Tensor:
             scores = log_probs(
                 direction,
-                [example for example, _ in part],
+                part,
                 smoothing=self.settings.label_smoothing_factor,
                 sampled=self.settings.sampled_softmax,
                 word_dropout=word_dropout,
             )
-            weights = torch.tensor([weight for _, weight in part], dtype=scores.dtype)
-            total = weighted_loss(weights[0] if weights.eq(1).all() else upload(weights, scores.device), scores)
+            total = weighted_loss(weights, scores)
             if counted:
                 self._count(term, total)
             return total * (factor * self._scale(term))
 
         if factor:
-            examples = sorted(examples, key=lambda one: token_count(one[0]))
-            for part in chunks_within(examples, lambda one: token_count(one[0]), self.settings.slice_tokens):
-                yield partial(loss, part)
+            ordered, given = zip(*sorted(examples, key=lambda one: token_count(one[0])), strict=True)
+            parts, weights = list(chunks_within(ordered, token_count, self.settings.slice_tokens)), torch.tensor(given)
+            if weights.eq(1).all():
+                yield from (partial(loss, part, weights[0]) for part in parts)
+            else:
+                own = upload(weights, direction.model.device).split(list(map(len, parts)))
+                yield from (partial(loss, *one) for one in zip(parts, own, strict=True))
 
     def _exact_loss(self, side: str, trips: list[RoundTrip], _: TranslationPair) -> Tensor:
         """A pass over all the latents of some sentences, whose scores give both the posterior and the gradient."""
@@ -233,7 +251,8 @@ class StepLoss:
             )
         with torch.set_grad_enabled(bool(settings.reconstructor_weight)):
             reconstruction = score(route.reconstructor, [latent.reconstruction for latent in latents])
-        weights = self._count_posterior(side, trips, translation.detach(), reconstruction.detach())
+        weights, joint = self._count_posterior(side, trips, translation.detach(), reconstruction.detach())
+        weights = self._with_sentence_weights(side, trips, weights, weights, joint)
         learning = as_grid(
             trips, settings.translator_weight * translation + settings.reconstructor_weight * reconstruction
         )

@@ -1,14 +1,15 @@
-"""Which tokens of a latent are scored."""
+"""Which tokens of a latent are scored, and how well."""
 
 from dataclasses import dataclass, replace
 
 import pytest
+import torch
 
 from hf_semisup import SemiSupervisedTrainer
 from hf_semisup.decoding.latents import Candidate
 from hf_semisup.models.direction import Direction
 from hf_semisup.objective.routes import routes_for
-from tests.tiny import config
+from tests.tiny import config, lines
 
 
 @dataclass
@@ -37,3 +38,14 @@ def test_a_latent_is_tokenised_and_scored_again_only_for_a_translator_that_learn
     [usual] = route.translator.encode_targets(["the"])
     assert (trip.latents[0].translation[1] != usual) == as_searched
     assert (route.eval_log_probs([trip], 100)[0].item() == -1.5) == as_searched
+
+
+def test_a_sampled_softmax_moves_the_posterior_far_less_than_no_reconstruction_would(pair, rows, corpus, tmp_path):
+    trainer = SemiSupervisedTrainer(pair, config(tmp_path), train_dataset=rows, target_monolingual=corpus / "mono.en")
+    route = routes_for(trainer._run.corpora, trainer.settings, 4, tmp_path, {})["target"]
+    trips = route.fitting_round_trips(lines(corpus / "mono.en")[:32], 100)
+    torch.manual_seed(0)
+    (there, exact), (_, sampled) = (route.eval_log_probs(trips, 3_000, tokens) for tokens in (0, 128))
+    posteriors = [route.posterior_scores(trips, there, back).softmax(1) for back in (exact, sampled, 0 * exact)]
+    by_sampling, by_omitting = ((one - posteriors[0]).abs().sum(1).mean() / 2 for one in posteriors[1:])
+    assert 0 < by_sampling < min(0.05, by_omitting / 4)

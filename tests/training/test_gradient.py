@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from statistics import NormalDist, fmean, pstdev
 
 import pytest
 import torch
@@ -46,6 +47,8 @@ def data(rows, corpus):
 
 
 EIGHT = {"per_device_train_batch_size": 8, "monolingual_batch_size": 8}
+# The first step has a rate of 0. It gives the sentence weights their scale.
+SECOND_STEP = {"max_steps": 2, "warmup_steps": 1, "lr_scheduler_type": "constant_with_warmup"}
 
 
 def test_gradient_is_that_of_the_sum_over_every_latent(tmp_path):
@@ -203,6 +206,24 @@ def test_default_method_teaches_only_the_reconstructor_by_the_posterior(pair, da
     assert_close(found, autograd_gradient(pair, loss))
 
 
+@pytest.mark.parametrize(("samples", "tolerance"), [(0, 1e-4), (4_096, 2e-2)])
+def test_a_sentence_is_weighed_by_its_round_trip_among_the_last_steps(pair, data, tmp_path, samples, tolerance):
+    del data["source_monolingual"]
+    (forward, reverse), sentences = plain(pair), data["target_monolingual"]
+    _, back, counts, tokens = round_trip_scores(reverse, forward, sentences, 4)
+    there, lengths = map(torch.stack, zip(*(as_searched(reverse, one) for one in sentences), strict=True))
+    posterior = (there + back).detach().where(counts, -torch.inf).softmax(1)
+    own = torch.tensor([[len(row)] for row in forward.tokenizer(text_target=sentences).input_ids])
+    scores = (posterior * (there + back) / (lengths + own)).where(counts, 0).sum(1).tolist()
+    normal = NormalDist(fmean(scores), pstdev(scores))
+    weights = torch.tensor([[0.25 + 1.5 * normal.cdf(score)] for score in scores])
+    assert weights.max() > 2 * weights.min()
+    loss = supervised(pair, data["train_dataset"]) - (weights * posterior * back)[counts].sum() / tokens
+    options = {"posterior_samples": samples, "synthetic_tag": "", "calibrated_posterior": False}
+    found, _ = step_gradient(pair, tmp_path, data, **options, **EIGHT, **SECOND_STEP)
+    assert_close(found, autograd_gradient(pair, loss), tolerance)
+
+
 def test_synthetic_pairs_are_tagged_and_weighted_apart(pair, rows, tmp_path):
     forward, _ = plain(pair)
     made = rows[20:28]
@@ -229,9 +250,9 @@ def same_losses(log, expected):
 
 @pytest.mark.parametrize("method", ["autoencoder", "round-trip"])
 def test_accumulation_changes_neither_gradient_nor_log(pair, data, tmp_path, method):
-    expected, expected_log = step_gradient(pair, tmp_path / "whole", data, method=method, **EIGHT)
+    expected, expected_log = step_gradient(pair, tmp_path / "whole", data, method=method, **EIGHT, **SECOND_STEP)
     split = {"per_device_train_batch_size": 2, "monolingual_batch_size": 2, "gradient_accumulation_steps": 4}
-    found, log = step_gradient(pair, tmp_path / "split", data, method=method, **split)
+    found, log = step_gradient(pair, tmp_path / "split", data, method=method, **split, **SECOND_STEP)
     assert_close(found, expected)
     same_losses(log, expected_log)
 
@@ -239,7 +260,7 @@ def test_accumulation_changes_neither_gradient_nor_log(pair, data, tmp_path, met
 def test_two_processes_give_the_gradient_log_and_scores_of_one(pair, trained, data, dev, tmp_path):
     cases = {
         "exact": {"method": "autoencoder"},
-        "sampled": {"method": "round-trip", "translator_weight": 1},
+        "sampled": {"method": "round-trip", "translator_weight": 1, **SECOND_STEP},
         "one_weight_off": {
             "method": "self-training",
             "source_weight": 0,

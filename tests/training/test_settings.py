@@ -6,7 +6,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, Seq2SeqTrainingAr
 
 from hf_semisup import InputError, SemiSupervisedTrainer, TrainingText, TranslationPair
 from hf_semisup.methods import METHODS
-from tests.tiny import config, step_gradient
+from tests.tiny import config, lines, step_gradient
 
 
 @pytest.fixture
@@ -43,6 +43,14 @@ def test_an_option_typed_at_its_default_changes_nothing(pair, text, tmp_path, is
     for method in METHODS:
         assert settings(**settings(method=method)) == settings(method=method)
     assert [settings(top_k_share=share)["k"] for share in (0, 0.2)] == [1, 4]
+
+
+@pytest.mark.parametrize(("steps", "top_k_steps"), [(50, 9), (100, 55), (300, 255)])
+def test_k_latents_are_searched_once_the_text_repeats_or_else_late(pair, rows, corpus, tmp_path, steps, top_k_steps):
+    args = config(tmp_path, max_steps=steps, supervised_steps=20, closing_share=0, monolingual_batch_size=2)
+    sentences = sorted(set(lines(corpus / "mono.en")))[:50]  # a pass takes 25 steps
+    trainer = SemiSupervisedTrainer(pair, args, train_dataset=rows[:8], target_monolingual=sentences)
+    assert trainer.settings.top_k_share * (steps - 20) == pytest.approx(top_k_steps, abs=1)
 
 
 def test_the_run_prints_its_settings_and_short_logs_and_reports_every_metric(pair, text, tmp_path, capsys):
