@@ -29,6 +29,8 @@ class SentenceWeights(TrainerCallback):
         return 1 + self._spread * (2 * torch.special.ndtr((scores - mean) / deviation) - 1)
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
+        if not self._spread:
+            return
         ranks = gather_object([{side: torch.cat(parts).tolist() for side, parts in self._scores.items()}])
         self._scores.clear()
         for side in {side for rank in ranks for side in rank}:

@@ -231,7 +231,7 @@ class StepLoss:
                 self._count(term, total)
             return total * (factor * self._scale(term))
 
-        if factor:
+        if factor and examples:
             ordered, given = zip(*sorted(examples, key=lambda one: token_count(one[0])), strict=True)
             parts, weights = list(chunks_within(ordered, token_count, self.settings.slice_tokens)), torch.tensor(given)
             if weights.eq(1).all():
