@@ -219,8 +219,10 @@ def _defaults(
 
     def top_k_share() -> float:
         """Once no text is new, better latents are all that a step can add."""
-        if is_short() or value("time_budget") or not corpora.monolingual:
-            return 1.0 if is_short() else method.top_k_share
+        if is_short():
+            return 1.0
+        if value("time_budget") or not corpora.monolingual:
+            return method.top_k_share
         joint = value("max_steps") * (1 - value("closing_share")) - value("supervised_steps")
         return max(round(1 - steps_per_pass(corpora, sizes()[1]) / max(joint, 1), 2), method.top_k_share)
 

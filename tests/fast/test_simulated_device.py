@@ -33,4 +33,4 @@ def test_steps_mix_no_devices_and_seldom_wait_or_upload(trained, corpus):
         assert uploads.pop("fast.backend.log_probs") == passes and uploads.pop("fast.backend.loop") == batches
         assert uploads.pop("fast.batch.keep", 0) < rounds
         assert uploads.pop("objective.round_trips.as_grid") <= passes
-        assert uploads.total() <= batches + 3, uploads  # banned tokens, and the posterior's scores, lengths and weights
+        assert uploads.total() <= batches + 2, uploads  # banned tokens, and the posterior's scores and lengths
